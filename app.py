@@ -5,8 +5,8 @@ from flask import Flask
 import processors
 from receiver import cli, error_reports, logs, plugins
 from receiver.admin import guards, site
+from receiver.database.engine import DATABASE_ERRORS
 from receiver.ingest import misses, routes
-from receiver.store.engine import DATABASE_ERRORS
 
 
 def create_app() -> Flask:

@@ -13,7 +13,12 @@ from processors.billing.tables import (
     billing_subscriptions,
     stripe_events,
 )
-from receiver.store.tables import metadata, webhook_events, webhook_outbox
+from receiver.admin.tables import webhook_forms
+from receiver.database.tables import metadata
+from receiver.events.tables import webhook_events
+from receiver.ingest.tables import webhook_nonces
+from receiver.monitoring.tables import webhook_tallies
+from receiver.outbox.tables import webhook_outbox
 
 __all__ = [
     "billing_access",
@@ -26,5 +31,8 @@ __all__ = [
     "metadata",
     "stripe_events",
     "webhook_events",
+    "webhook_forms",
+    "webhook_nonces",
     "webhook_outbox",
+    "webhook_tallies",
 ]

@@ -10,7 +10,8 @@ from datetime import UTC, datetime, timedelta
 
 import requests
 
-from receiver.store import hourly_counts, value_index
+from receiver.events import value_index
+from receiver.monitoring import hourly_counts
 from receiver_dev.database import Database, temporary_database
 from receiver_dev.deployment import Deployment
 from receiver_dev.in_process import configured, migrate_database

@@ -9,8 +9,9 @@ from psycopg2 import extensions, extras
 from sqlalchemy import Connection
 
 from bench.shortcuts import SLOT, VARIANTS
-from receiver.processing import attempt
-from receiver.store import attempts, engine
+from receiver.database import engine
+from receiver.events import attempts
+from receiver.jobs import attempt
 
 
 def variant() -> str:

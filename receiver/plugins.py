@@ -14,9 +14,9 @@ from sqlalchemy import Connection
 
 from receiver import settings
 from receiver.env import SettingsError
+from receiver.events import EventId
+from receiver.events.attempts import Claim
 from receiver.payloads import Json
-from receiver.store.attempts import Claim
-from receiver.store.events import Key
 
 
 class Stored(Protocol):
@@ -37,7 +37,7 @@ class Plan:
     """What a plugin does with one event, and which of the owner's processors may see that event."""
 
     # This runs and commits before the owner's processors. It returns the events that it stored, which are run next.
-    work: Callable[[Claim, Connection], list[Key]] | None = None
+    work: Callable[[Claim, Connection], list[EventId]] | None = None
     audience: Literal["everyone", "connect", "nobody"] = "everyone"
     # This runs before all else and outside any transaction. It may change the stored body, and then reloads it.
     screen: Callable[[Claim, Connection], None] | None = None

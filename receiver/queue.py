@@ -10,8 +10,8 @@ from redis import RedisError
 from rq import Queue
 from rq.serializers import JSONSerializer
 
-from receiver.store.engine import redis
-from receiver.store.events import Key
+from receiver.database.engine import redis
+from receiver.events import EventId
 
 NAME = "webhooks"
 JOB = "receiver.jobs.job.process"  # RQ calls this function in a worker, so the web process need not import it.
@@ -24,11 +24,11 @@ def queue() -> Queue:
     return Queue(NAME, connection=redis(), serializer=JSONSerializer)
 
 
-def enqueue(keys: Sequence[Key], at_front: bool = False) -> None:
+def enqueue(keys: Sequence[EventId], at_front: bool = False) -> None:
     queue().enqueue(JOB, list(keys), at_front=at_front, **OPTIONS)
 
 
-def enqueue_in(wait: float, key: Key) -> None:
+def enqueue_in(wait: float, key: EventId) -> None:
     queue().enqueue_in(timedelta(seconds=whole_seconds(wait)), JOB, [key], **OPTIONS)
 
 
@@ -37,7 +37,7 @@ def whole_seconds(wait: float) -> int:
     return math.ceil(wait) + 1
 
 
-def enqueue_if_few(keys: Sequence[Key]) -> None:
+def enqueue_if_few(keys: Sequence[EventId]) -> None:
     """Hurry a few events along. More than a few are left to the next sweep."""
     if 0 < len(keys) <= FEW:
         with suppress(RedisError):

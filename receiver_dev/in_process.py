@@ -9,9 +9,10 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from unittest.mock import patch
 
+from receiver.database import engine
 from receiver.ingest import enqueuer
-from receiver.store import engine, rejections
-from receiver.store.migrate import migrate
+from receiver.migrations import migrate
+from receiver.monitoring import rejections
 
 NO_DOTENV = {"PYTHON_DOTENV_DISABLED": "1", "FLASK_SKIP_DOTENV": "1"}
 CachedFunction = type(functools.cache(print))

@@ -16,9 +16,9 @@ from werkzeug.serving import make_server
 import processors
 from processors.billing.access import policy
 from receiver import env, registry, settings, sources
-from receiver.processing import attempt, loading
+from receiver.jobs import attempt, loading
+from receiver.migrations import migrate
 from receiver.sources import providers
-from receiver.store.migrate import migrate
 from receiver_dev import in_process, sample_secrets
 from receiver_dev.database import Database, Row, temporary_database
 from receiver_dev.loopback import HOST, free_port
@@ -72,7 +72,7 @@ class Webhooks:
         outcomes = []
         while more := attempt.run(None):
             outcomes += more
-        for source, id in (outcome.key for outcome in outcomes if check and not outcome.processed):
+        for source, id in (outcome.pk for outcome in outcomes if check and not outcome.processed):
             row = self.event(id, source)
             raise AssertionError(f"{source} {row['event_type']} {id} failed:\n{row['traceback'] or row['last_error']}")
         return len(outcomes)

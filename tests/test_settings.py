@@ -11,8 +11,8 @@ import pytest
 
 from processors.billing import settings as billing
 from receiver import env, settings
+from receiver.database import engine
 from receiver.env import Reader, SettingsError
-from receiver.store import engine
 from receiver_dev import in_process
 from receiver_dev.processes import ROOT
 from tests.harness.terminal import bare_environment

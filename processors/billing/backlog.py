@@ -12,9 +12,9 @@ from processors.billing.run import Run
 from processors.billing.stripe import answers
 from processors.billing.stripe.answers import LISTED, Answer
 from processors.billing.stripe.client import StripeRefused, StripeUnavailable
-from receiver.store import timestamps
-from receiver.store.engine import database
-from receiver.store.events import c
+from receiver.database import timestamps
+from receiver.database.engine import database
+from receiver.events import c
 
 SERVED = {"invoice.paid": "invoice", "customer.subscription.updated": "subscription"}
 PAGE = 50  # Stripe is slow to expand a longer page, and the other renewals wait for this one.

@@ -14,12 +14,11 @@ from processors.billing.objects import order
 from processors.billing.run import Run
 from processors.billing.stripe.client import Api, StripeKeyMissing, StripeRefused
 from processors.billing.tables import stripe_events
-from receiver import DoNotRetry, logs, queue
+from receiver import DoNotRetry, events, logs, queue
+from receiver.events import EventId
+from receiver.events.attempts import Claim
 from receiver.payloads import Json, dig
 from receiver.plugins import Plan, Stored
-from receiver.store import events
-from receiver.store.attempts import Claim
-from receiver.store.events import Key
 
 OBJECT_ID = re.compile(r"[\w-]{1,255}", re.ASCII)
 CATALOGUE = ("product.", "price.")
@@ -49,7 +48,7 @@ def plan(claim: Stored) -> Plan:
     return Plan(work, "connect" if _account(claim.payload) else "everyone", later.screen)
 
 
-def _handle(handler: Handler, claim: Claim, db: Connection) -> list[Key]:
+def _handle(handler: Handler, claim: Claim, db: Connection) -> list[EventId]:
     if not _record_once(db, claim):
         return []
     # We take only the id, because the rest of the payload has the endpoint's API version and may be stale.
@@ -68,7 +67,7 @@ def _handle(handler: Handler, claim: Claim, db: Connection) -> list[Key]:
         logs.warning("billing_passed_over", id=claim.id, type=claim.type, error=error)
     if run.holders and not dig(claim.payload, "data.object.customer"):
         # A thin event, a refund or a dispute names no customer, and their account's page would not find it.
-        events.add_refs(db, claim.key, run.holders)
+        events.add_refs(db, claim.pk, run.holders)
     runs.finish(run, is_sale=event_type in SALES and bool(run.follow_ups))
     return run.follow_ups
 
@@ -80,7 +79,7 @@ def _may_pass_over(claim: Claim, error: Exception, object_id: object) -> bool:
     return not isinstance(error, StripeRefused) or (error.status == 404 and str(object_id) in str(error))
 
 
-def _serve_request(claim: Claim, db: Connection) -> list[Key]:
+def _serve_request(claim: Claim, db: Connection) -> list[EventId]:
     REQUESTS[claim.type](run := _run(claim, db), claim.payload["data"]["object"])
     runs.finish(run)
     # A review of thousands of accounts is left to the queue, where it takes turns with other work.

@@ -11,12 +11,11 @@ from sqlalchemy import select
 from processors.billing.objects.record import Record, Row
 from processors.billing.run import Run
 from processors.billing.tables import billing_announced, upsert
-from receiver import payloads, sources
+from receiver import events, payloads, sources
+from receiver.events import NewEvent
+from receiver.outbox.messages import digest
 from receiver.outbox.stage import stage_callback
 from receiver.payloads import Json
-from receiver.store import events
-from receiver.store.events import NewEvent
-from receiver.store.messages import digest
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from processors.billing.run import Run
 from processors.billing.stripe import answers
 from processors.billing.stripe.answers import Answer
 from processors.billing.stripe.client import StripeRefused
+from receiver.database import timestamps
 from receiver.payloads import Json
-from receiver.store import timestamps
 
 STRIPE_ID = re.compile(r"(cs|pi|sub|in|cus)_\w{1,250}", re.ASCII)
 COLLECTIONS = {"cs": "checkout/sessions", "pi": "payment_intents"}

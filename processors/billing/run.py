@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from processors.billing.stripe.client import Api
-from receiver.store.events import Key
+from receiver.events import EventId
 
 
 class Moved(NamedTuple):
@@ -27,7 +27,7 @@ class Run:
     # What a quiet run changes is announced by a later event. What a silent run changes is never announced.
     silent: bool = False
     dry: bool = False  # The transaction will be rolled back, so nothing may be written outside it.
-    follow_ups: list[Key] = field(default_factory=list)  # These are the events that this run has stored.
+    follow_ups: list[EventId] = field(default_factory=list)  # These are the events that this run has stored.
     holders: set[str] = field(default_factory=set)  # This run has synced rows of these customers or guests' purchases.
     # `runs.finish` announces what is left in these two.
     moved: list[Moved] = field(default_factory=list)

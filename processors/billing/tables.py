@@ -18,7 +18,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB, insert
 
-from receiver.store.tables import Time, metadata, required
+from receiver.database.tables import Time, metadata, required
 
 
 def upsert(db: Connection, into: Table, row: dict[str, Any]) -> None:

@@ -4,12 +4,12 @@ from flask import abort, flash, redirect, request, url_for
 from flask.typing import ResponseReturnValue
 from sqlalchemy import ColumnElement, text
 
-from receiver import queue, times
+from receiver import events, queue, times
 from receiver.admin import login, query
 from receiver.admin.events import named
-from receiver.store import events, reading
-from receiver.store.engine import database
-from receiver.store.search import DISCARDED_KIND, HELD, Filter, c
+from receiver.database import reading
+from receiver.database.engine import database
+from receiver.events.search import DISCARDED_KIND, HELD, Filter, c
 from receiver.words import counted
 
 blueprint = login.section("actions", __name__)

@@ -13,9 +13,11 @@ from sqlalchemy import Connection
 
 from receiver import plugins, settings, sources
 from receiver.admin import login, query
-from receiver.store import attempts, history, listing, outgoing, reading, value_search
-from receiver.store.reading import Cursor, Record
-from receiver.store.search import STATES, Filter
+from receiver.database import reading
+from receiver.database.reading import Cursor, Record
+from receiver.events import attempts, history, listing, value_search
+from receiver.events.search import STATES, Filter
+from receiver.outbox import outgoing
 
 blueprint = login.section("events", __name__)
 MOST_SHOWN = 200_000  # A page shows this many bytes of a body, because browsers are slow with megabytes.

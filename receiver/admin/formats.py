@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from receiver import times
-from receiver.store.reading import Record
-from receiver.store.search import DISCARDED_KIND, HELD_KIND
+from receiver.database.reading import Record
+from receiver.events.search import DISCARDED_KIND, HELD_KIND
 from receiver.words import counted
 
 JSON_TOKEN = re.compile(

@@ -16,9 +16,8 @@ from flask.typing import ResponseReturnValue
 from flask_wtf.csrf import generate_csrf, validate_csrf
 from wtforms import ValidationError
 
-from receiver.admin import sessions
-from receiver.store import forms, logins
-from receiver.store.engine import DATABASE_ERRORS
+from receiver.admin import logins, sessions, submitted_forms
+from receiver.database.engine import DATABASE_ERRORS
 
 LONGEST_WAIT = 10  # A repeat waits this many seconds for the first request to be answered.
 OUTCOME_UNKNOWN = "This form was sent before, so it was not sent again. History shows whether it took effect."
@@ -48,8 +47,8 @@ def its_page() -> str:
 def answer_if_repeated() -> ResponseReturnValue | None:
     submitted = json.dumps([request.full_path, sorted(request.form.items(multi=True))])
     digest, deadline = hashlib.sha256(submitted.encode()).hexdigest(), time.monotonic() + LONGEST_WAIT
-    while not forms.claim(digest):
-        answer = forms.answer(digest)
+    while not submitted_forms.claim(digest):
+        answer = submitted_forms.answer(digest)
         if answer is None and time.monotonic() < deadline:
             time.sleep(0.1)
             continue
@@ -67,11 +66,13 @@ def remember_answer(response: Response) -> Response:
     if digest := g.pop("form_digest", None):
         with suppress(*DATABASE_ERRORS):  # The form then stays claimed, which is the safe side.
             if response.location:
-                forms.save_answer(digest, {"location": response.location, "messages": session.get("_flashes", [])})
+                submitted_forms.save_answer(
+                    digest, {"location": response.location, "messages": session.get("_flashes", [])}
+                )
             elif response.status_code >= 500:
-                forms.save_answer(
+                submitted_forms.save_answer(
                     digest, {"location": url_for("history.index"), "messages": [("warn", OUTCOME_UNKNOWN)]}
                 )
             else:
-                forms.release(digest)
+                submitted_forms.release(digest)
     return response

@@ -7,7 +7,7 @@ from flask import Response, abort, request
 from sqlalchemy import text
 
 from receiver import settings
-from receiver.store import problems, quick_reads
+from receiver.database import problems, quick_reads
 
 
 def same_secret(offered: str, expected: str) -> bool:

@@ -3,9 +3,10 @@
 from flask import render_template, request, url_for
 
 from receiver.admin import login, query
+from receiver.database import reading
+from receiver.events import history
+from receiver.events.history import Subject
 from receiver.payloads import storable
-from receiver.store import history, reading
-from receiver.store.history import Subject
 
 blueprint = login.section("history", __name__)
 

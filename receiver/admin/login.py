@@ -6,8 +6,8 @@ from werkzeug.exceptions import HTTPException
 
 from receiver import logs, settings, times
 from receiver.admin import forms, guards, sessions, throttle
-from receiver.store import problems
-from receiver.store.engine import DATABASE_ERRORS
+from receiver.database import problems
+from receiver.database.engine import DATABASE_ERRORS
 
 MAX_FORM = 16 * 1024
 UNSENT = "Your session had ended, so your last action was not carried out."

@@ -7,11 +7,12 @@ from flask.typing import ResponseReturnValue
 from sqlalchemy import ColumnElement, Connection
 
 from receiver.admin import login, query
-from receiver.outbox import actions, rules, status
-from receiver.store import history, outgoing, reading, targets
-from receiver.store.engine import database
-from receiver.store.outgoing import c
-from receiver.store.targets import Target
+from receiver.database import reading
+from receiver.database.engine import database
+from receiver.events import history
+from receiver.outbox import actions, outgoing, rules, status, targets
+from receiver.outbox.outgoing import c
+from receiver.outbox.targets import Target
 from receiver.words import counted
 
 blueprint = login.section("outbox", __name__)

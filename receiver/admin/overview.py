@@ -8,8 +8,8 @@ from redis import RedisError
 
 from receiver import plugins, settings
 from receiver.admin import chart, concerns, login
-from receiver.monitoring import health, rejected
-from receiver.store import reading, rejections
+from receiver.database import reading
+from receiver.monitoring import health, rejected, rejections
 
 blueprint = login.section("overview", __name__)
 

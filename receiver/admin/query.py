@@ -6,8 +6,8 @@ from urllib.parse import urlencode
 from flask import abort, request
 
 from receiver import times
+from receiver.database.reading import Cursor
 from receiver.payloads import storable
-from receiver.store.reading import Cursor
 
 CURSOR = ("at", "key")
 

@@ -9,8 +9,8 @@ from flask.sessions import SecureCookieSession, SecureCookieSessionInterface
 from itsdangerous import BadData, URLSafeTimedSerializer
 
 from receiver import settings
-from receiver.store import logins
-from receiver.store.logins import LIFETIME
+from receiver.admin import logins
+from receiver.admin.logins import LIFETIME
 
 PREFIX = "/admin"
 COOKIE = "webhook_receiver_admin"

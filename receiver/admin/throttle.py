@@ -10,8 +10,8 @@ from contextlib import suppress
 from flask import g, request
 
 from receiver import settings
-from receiver.store import timestamps
-from receiver.store.engine import DATABASE_ERRORS, database
+from receiver.database import timestamps
+from receiver.database.engine import DATABASE_ERRORS, database
 
 GUESSES = 10
 PAUSE = 300  # After too many guesses, a client waits this many seconds from the last one that we checked.

@@ -6,10 +6,10 @@ from typing import Any
 import click
 
 from receiver import errors, plugins, times
+from receiver.database import problems
+from receiver.database.engine import DATABASE_ERRORS
 from receiver.env import SettingsError
-from receiver.processing.loading import LoadError
-from receiver.store import problems
-from receiver.store.engine import DATABASE_ERRORS
+from receiver.jobs.loading import LoadError
 
 
 class Command(click.Command):

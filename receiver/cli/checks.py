@@ -10,12 +10,12 @@ from redis import AuthenticationError, RedisError
 from receiver import errors, registry, settings, times
 from receiver.cli import destination_checks
 from receiver.cli.base import postgres_problem
+from receiver.database import reading
+from receiver.database.engine import DATABASE_ERRORS, redis
 from receiver.env import Reader, SettingsError
-from receiver.monitoring import health, rejected
+from receiver.jobs import loading
+from receiver.monitoring import health, rejected, writable
 from receiver.plugins import Finding
-from receiver.processing import loading
-from receiver.store import reading, writable
-from receiver.store.engine import DATABASE_ERRORS, redis
 from receiver.words import counted
 
 SOURCE_SETTING = re.compile(r"(\w+?)_((?:WEBHOOK|FORWARD)_\w+)")
@@ -52,12 +52,12 @@ def _why_ignored(name: str) -> str | None:
 
 
 def check_postgres() -> Iterator[Finding]:
-    from receiver.store import migrate  # Alembic is slow to import, and the web process has no use for it.
+    from receiver import migrations  # Alembic is slow to import, and the web process has no use for it.
 
     try:
         with reading.snapshot() as db:
             yield Finding("ok", "Postgres", f"version {'.'.join(map(str, db.dialect.server_version_info or ()))}")
-            if missing := migrate.pending(db):
+            if missing := migrations.pending(db):
                 yield Finding("fail", "Migrations", f"not applied: {', '.join(missing)}", "Run `flask migrate`.")
                 return
             yield Finding("ok", "Migrations", "all are applied")

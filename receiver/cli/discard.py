@@ -3,12 +3,11 @@
 import click
 from sqlalchemy import select
 
-from receiver import logs
+from receiver import events, logs
 from receiver.cli.base import Command, printable
 from receiver.cli.reprocess import check_ids
-from receiver.store import events
-from receiver.store.engine import database
-from receiver.store.search import DISCARDED, HELD, STATES, Filter, c
+from receiver.database.engine import database
+from receiver.events.search import DISCARDED, HELD, STATES, Filter, c
 from receiver.words import counted
 
 

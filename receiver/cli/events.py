@@ -10,10 +10,12 @@ from sqlalchemy import Connection
 from receiver import plugins, times
 from receiver.cli.base import Command, When, printable
 from receiver.cli.output import print_json, print_table
+from receiver.database import reading
+from receiver.database.reading import Record
+from receiver.events import listing, value_search
+from receiver.events.search import STATES, Filter
+from receiver.outbox import outgoing
 from receiver.payloads import storable
-from receiver.store import listing, outgoing, reading, value_search
-from receiver.store.reading import Record
-from receiver.store.search import STATES, Filter
 from receiver.words import counted
 
 

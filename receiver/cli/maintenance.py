@@ -3,16 +3,15 @@
 import click
 
 from receiver.cli.base import Command
+from receiver.jobs import attempt, loading, pruning, watchdog
 from receiver.monitoring import dead_alerts, held_alerts
-from receiver.processing import attempt, loading, watchdog
-from receiver.store import pruning
 from receiver.words import counted
 
 
 @click.command(cls=Command)
 def migrate() -> None:
     """Create or update the tables. Safe to repeat, and to run twice at once."""
-    from receiver.store import migrate as migrations  # Alembic is slow to import, and only this command needs it.
+    from receiver import migrations  # Alembic is slow to import, and only this command needs it.
 
     applied = migrations.migrate()
     click.echo(f"Applied {', '.join(applied)}." if applied else "The schema is up to date.")

@@ -8,12 +8,12 @@ import click
 from receiver import logs, times
 from receiver.cli.base import Command, printable
 from receiver.cli.output import print_json, print_table
-from receiver.outbox import actions, rules, status
+from receiver.database import reading
+from receiver.database.engine import database
+from receiver.database.reading import Record
+from receiver.outbox import actions, outgoing, rules, status
 from receiver.outbox.status import Status
-from receiver.store import outgoing, reading
-from receiver.store.engine import database
-from receiver.store.reading import Record
-from receiver.store.targets import Target
+from receiver.outbox.targets import Target
 from receiver.words import counted
 
 

@@ -7,9 +7,9 @@ from redis import RedisError
 
 from receiver import env, settings, sources
 from receiver.cli.base import printable
+from receiver.ingest import offered_secrets
 from receiver.sources import providers as known
 from receiver.sources.providers import Provider
-from receiver.store import offered_secrets
 
 GENERAL = {
     "hmac": "A signature that your settings describe",

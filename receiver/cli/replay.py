@@ -8,14 +8,14 @@ from sqlalchemy import ColumnElement, func, select
 
 from receiver import logs, settings
 from receiver.cli.base import Command, When, printable
+from receiver.database.engine import database
 from receiver.destinations import Destination
-from receiver.outbox import actions, rules
+from receiver.events import history
+from receiver.events.search import Filter, c
+from receiver.outbox import actions, rules, targets
 from receiver.outbox import replay as replaying
 from receiver.outbox.replay import Obstacle
 from receiver.payloads import storable
-from receiver.store import history, targets
-from receiver.store.engine import database
-from receiver.store.search import Filter, c
 from receiver.words import counted
 
 SKIPPED: dict[Obstacle, str] = {

@@ -6,12 +6,11 @@ from datetime import datetime
 import click
 from sqlalchemy import ColumnElement, Connection, case, func, select
 
-from receiver import logs, queue, sources
+from receiver import events, logs, queue, sources
 from receiver.cli.base import Command, When, printable
-from receiver.store import events
-from receiver.store.engine import database
-from receiver.store.events import c
-from receiver.store.search import HELD, Filter
+from receiver.database.engine import database
+from receiver.events import c
+from receiver.events.search import HELD, Filter
 from receiver.words import counted
 
 READY = "ready"

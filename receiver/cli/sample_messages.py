@@ -8,10 +8,10 @@ from email.utils import parseaddr
 from functools import partial
 
 from receiver import errors, settings
+from receiver.events import EventId
 from receiver.outbox import alert, call, forward, mail, rules
 from receiver.outbox.channel import Undelivered
 from receiver.plugins import Finding
-from receiver.store.events import Key
 
 TYPE = "doctor.test"
 TITLE = "Test from webhook-receiver"
@@ -30,7 +30,7 @@ def send(mail_to: str | None) -> Iterator[Finding]:
     data = {"id": test_id, "account": None, "customer_id": None, "version": 0}
     fields = {"type": TYPE, "timestamp": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}", "data": data}
     for app in config.destinations.values():
-        message = forward.describe(app, Key("doctor", test_id), TYPE, None, None).message
+        message = forward.describe(app, EventId("doctor", test_id), TYPE, None, None).message
         message = {"webhook_id": test_id} if app.is_callback else message
         sending = partial(call.send, rules.target_of(app), message, json.dumps(fields).encode())
         remedy = f"Check {app.variable}, that your app has its secret (by default CALLBACK_SECRET), "

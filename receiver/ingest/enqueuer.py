@@ -6,9 +6,9 @@ from collections import Counter, deque
 from collections.abc import Iterable
 
 from receiver import logs, queue
+from receiver.events import EventId
 from receiver.ingest.threads import once_per_process
-from receiver.store import rejections
-from receiver.store.events import Key
+from receiver.monitoring import rejections
 
 PAUSE = 0.025  # Ids gather for this many seconds between rounds.
 # Each job costs RQ some twenty round trips. With many ids in one, a rush goes 13% faster (`bench.speed batching`).
@@ -18,7 +18,7 @@ LONG_QUEUE = 1000  # With more jobs than this waiting, the workers are far behin
 LONGEST_HOLD = 1.0  # Ids are held back for at most this many seconds.
 
 
-def enqueue(keys: Iterable[Key]) -> None:
+def enqueue(keys: Iterable[EventId]) -> None:
     """Hand the ids to the thread that runs `Enqueuer._enqueue`."""
     _enqueuer().keys.extend(keys)
     _enqueuer().has_work.set()
@@ -40,7 +40,7 @@ def note_unknown_path(path: str) -> None:
 
 class Enqueuer:
     def __init__(self) -> None:
-        self.keys: deque[Key] = deque(maxlen=10_000)  # While Redis hangs, the oldest ids are left to the sweep.
+        self.keys: deque[EventId] = deque(maxlen=10_000)  # While Redis hangs, the oldest ids are left to the sweep.
         self.rejected: rejections.Counts = Counter()
         self.last_rejected: dict[str, float] = {}
         self.lock = threading.Lock()

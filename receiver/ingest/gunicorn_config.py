@@ -10,7 +10,8 @@ from contextlib import suppress
 from typing import Any
 
 from receiver import env, logs, plugins, settings
-from receiver.store import engine, logins
+from receiver.admin import logins
+from receiver.database import engine
 
 try:
     env.load()

@@ -9,7 +9,7 @@ from typing import Any
 
 from gunicorn.workers.gthread import ThreadWorker
 
-from receiver.store import engine
+from receiver.database import engine
 
 READ_WITHIN = 20  # A whole request gets this many seconds. Routers and providers give up at about that time anyway.
 READ_WITHIN_WHEN_CROWDED = 1

@@ -6,12 +6,11 @@ from flask import Blueprint, Response, request
 from flask import Request as HttpRequest
 
 from receiver import logs, settings, sources
-from receiver.ingest import body, enqueuer, rows, writer
+from receiver.ingest import body, enqueuer, offered_secrets, rows, writer
 from receiver.ingest.body import Refused
 from receiver.sources import Source
 from receiver.sources.batches import MOST_EVENTS, TooManyEvents
 from receiver.sources.request import Rejected, Reply, Request
-from receiver.store import offered_secrets
 
 blueprint = Blueprint("ingest", __name__)
 NOT_ACCEPTED = b'{"accepted": false}'

@@ -5,11 +5,11 @@ import json
 from collections.abc import Sequence
 
 from receiver import payloads, sources
+from receiver.events import NewEvent
+from receiver.ingest.identity import Arrival, Stored
+from receiver.ingest.nonces import Nonce
 from receiver.sources.request import Request
 from receiver.sources.source import Found, Source, Verified
-from receiver.store.events import NewEvent
-from receiver.store.identity import Arrival, Stored
-from receiver.store.nonces import Nonce
 
 
 def of(source: Source, request: Request, verified: Verified) -> list[Arrival]:

@@ -14,12 +14,11 @@ from contextlib import suppress
 
 from sqlalchemy.exc import DataError, DBAPIError, InternalError
 
-from receiver.ingest import enqueuer
+from receiver.database.engine import DATABASE_ERRORS, ingest_database
+from receiver.ingest import enqueuer, identity
 from receiver.ingest.body import ANSWER_WITHIN, SMALL
+from receiver.ingest.identity import Arrival, Stored
 from receiver.ingest.threads import once_per_process
-from receiver.store import identity
-from receiver.store.engine import DATABASE_ERRORS, ingest_database
-from receiver.store.identity import Arrival, Stored
 
 MOST_IN_A_GROUP = 64  # This many requests can share one insert.
 FEW_EVENTS = 100  # A longer batch counts as a large body, so that ordinary deliveries do not wait for it.

@@ -7,16 +7,16 @@ from redis import RedisError
 from rq import Retry
 
 from receiver import logs, queue, settings
-from receiver.processing import attempt
-from receiver.processing.attempt import Outcome, stopping
-from receiver.store.engine import DATABASE_ERRORS
-from receiver.store.events import Key
+from receiver.database.engine import DATABASE_ERRORS
+from receiver.events import EventId
+from receiver.jobs import attempt
+from receiver.jobs.attempt import Outcome, stopping
 
 MOST_SECONDS = 0.25  # A job starts no further attempt after this many seconds, so that others get their turn.
 
 
 def process(pairs: list[list[str]]) -> Retry | None:
-    keys = [Key(*pair) for pair in pairs]
+    keys = [EventId(*pair) for pair in pairs]
     try:
         outcomes = _attempt_each(keys)
     except BaseException as error:  # RQ would log the error's text, which may quote the event.
@@ -34,10 +34,10 @@ def schedule_retries(outcomes: list[Outcome]) -> None:
     with suppress(RedisError):  # The sweep finds them too.
         for outcome in outcomes:
             if outcome.retry_in is not None:
-                queue.enqueue_in(outcome.retry_in, outcome.key)
+                queue.enqueue_in(outcome.retry_in, outcome.pk)
 
 
-def _attempt_each(keys: list[Key]) -> list[Outcome]:
+def _attempt_each(keys: list[EventId]) -> list[Outcome]:
     outcomes: list[Outcome] = []
     deadline = time.monotonic() + MOST_SECONDS
     for done, key in enumerate(keys):
@@ -50,7 +50,7 @@ def _attempt_each(keys: list[Key]) -> list[Outcome]:
     return outcomes
 
 
-def _share(keys: list[Key]) -> None:
+def _share(keys: list[EventId]) -> None:
     """Put the ids back in two jobs, so that idle processes wake up and help."""
     middle = len(keys) // 2
     with suppress(RedisError):

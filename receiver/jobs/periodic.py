@@ -9,14 +9,16 @@ from rq.worker_registration import clean_worker_registry
 from sqlalchemy import Connection, event
 
 from receiver import errors, logs, plugins, queue, settings
-from receiver.monitoring import dead_alerts, held_alerts, outages, rejection_alerts
+from receiver.database import timestamps
+from receiver.database.engine import database, make_pools, redis
+from receiver.events import value_index
+from receiver.jobs import pruning
+from receiver.jobs.attempt import stopping
+from receiver.monitoring import dead_alerts, heartbeat, held_alerts, hourly_counts, outages, rejection_alerts
 from receiver.monitoring.database_alerts import DatabaseWatch
 from receiver.outbox.outages import watch_targets
 from receiver.outbox.sender import Sender
 from receiver.plugins import PeriodicTask
-from receiver.processing.attempt import stopping
-from receiver.store import heartbeat, hourly_counts, pruning, timestamps, value_index
-from receiver.store.engine import database, make_pools, redis
 
 DAY = 86400
 

@@ -6,9 +6,9 @@ from redis import RedisError
 
 import processors
 from receiver import error_reports, logs, queue, settings
+from receiver.database.engine import redis
 from receiver.env import SettingsError
 from receiver.jobs import rq_options, worker
-from receiver.store.engine import redis
 
 logs.setup()
 error_reports.install()

@@ -13,10 +13,9 @@ from rq.serializers import JSONSerializer
 from rq.suspension import is_suspended
 
 from receiver import logs, queue, settings
-from receiver.jobs import job
-from receiver.processing import attempt, watchdog
-from receiver.store import attempts
-from receiver.store.engine import DATABASE_ERRORS, REDIS_TIMEOUT, autocommitting, database, redis
+from receiver.database.engine import DATABASE_ERRORS, REDIS_TIMEOUT, autocommitting, database, redis
+from receiver.events import attempts
+from receiver.jobs import attempt, job, watchdog
 
 # These are in seconds.
 RETRY_REDIS_AFTER = 2

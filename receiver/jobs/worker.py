@@ -21,16 +21,15 @@ from typing import Any, NoReturn
 from rq import SimpleWorker
 
 from receiver import logs, plugins, settings
+from receiver.database.engine import DATABASE_ERRORS, database
 from receiver.env import SettingsError
-from receiver.jobs import periodic
+from receiver.events import bodies
+from receiver.jobs import loading, periodic
+from receiver.jobs.attempt import stopping
 from receiver.jobs.runner import Runner
 from receiver.outbox import alert
 from receiver.outbox.deliver import deliver_due
 from receiver.outbox.stage import stage_alert
-from receiver.processing import loading
-from receiver.processing.attempt import stopping
-from receiver.store import bodies
-from receiver.store.engine import DATABASE_ERRORS, database
 
 GRACE = 25  # Attempts under way get this many seconds, because Heroku kills 30 s after its SIGTERM.
 RESTART_PAUSE = 0.2

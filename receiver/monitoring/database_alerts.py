@@ -11,11 +11,11 @@ from redis import RedisError
 from sqlalchemy import text
 
 from receiver import logs
+from receiver.database import problems
+from receiver.database.engine import DATABASE_ERRORS, database, redis
 from receiver.outbox import alert
 from receiver.outbox.channel import Undelivered
 from receiver.outbox.stage import alert_targets, stage_alert
-from receiver.store import problems
-from receiver.store.engine import DATABASE_ERRORS, database, redis
 
 ALERT_AFTER = 60
 KEY = "webhook-receiver:database-alert"  # The worker dyno that sets this key is the one that alerts.

@@ -6,10 +6,11 @@ import uuid
 from sqlalchemy import Connection
 
 from receiver import settings
+from receiver.database import timestamps
+from receiver.database.engine import database
+from receiver.events import attempts
+from receiver.events.attempts import Claim, Failure
 from receiver.outbox.stage import stage_alert
-from receiver.store import attempts, timestamps
-from receiver.store.attempts import Claim, Failure
-from receiver.store.engine import database
 
 ONE_BY_ONE = 3
 RESET_AFTER = 3600  # An error's count starts again after this many seconds in which it killed no event.
@@ -22,7 +23,7 @@ def report(db: Connection, claim: Claim, failure: Failure) -> None:
     """Call this in the transaction that makes the event dead."""
     deaths = timestamps.count_in_a_row(db, f"dead {failure.kind}", RESET_AFTER)
     if deaths > ONE_BY_ONE:
-        attempts.mark_unreported(db, claim.key)
+        attempts.mark_unreported(db, claim.pk)
         if deaths == ONE_BY_ONE + 1:  # A new burst gets its first summary soon, however long the last wait was.
             timestamps.clear(db, SUMMARY)
             timestamps.put(db, SUMMARY)

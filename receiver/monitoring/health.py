@@ -7,12 +7,13 @@ from datetime import UTC, datetime, timedelta
 
 from sqlalchemy import Connection, case, func, select, union_all
 
-from receiver.monitoring import outages
+from receiver.database import reading
+from receiver.database.reading import Record
+from receiver.events import search
+from receiver.events.search import c
+from receiver.monitoring import heartbeat, hourly_counts, outages
 from receiver.monitoring.outages import Outage
 from receiver.outbox import status
-from receiver.store import heartbeat, hourly_counts, reading, search
-from receiver.store.reading import Record
-from receiver.store.search import c
 
 SILENT_AFTER = 30  # No heartbeat for this many seconds means no worker, since a worker writes one every five.
 LATE_AFTER = 120  # The workers are behind once a due event has waited this many seconds.

@@ -6,10 +6,10 @@ import uuid
 from sqlalchemy import func, select
 
 from receiver import settings
+from receiver.database import timestamps
+from receiver.database.engine import database
+from receiver.events.search import HELD, c
 from receiver.outbox.stage import stage_alert
-from receiver.store import timestamps
-from receiver.store.engine import database
-from receiver.store.search import HELD, c
 from receiver.words import counted
 
 ONCE_IN = 86400  # seconds

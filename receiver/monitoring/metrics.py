@@ -11,11 +11,11 @@ from prometheus_client.core import Metric
 from redis import RedisError
 
 from receiver import settings
-from receiver.monitoring import destination_metrics, health
+from receiver.database import reading, timestamps
+from receiver.events.search import STATES
+from receiver.monitoring import destination_metrics, health, rejections
 from receiver.monitoring.health import Health
 from receiver.monitoring.rejected import CAUSES
-from receiver.store import reading, rejections, timestamps
-from receiver.store.search import STATES
 
 CHANNELS = ("alert", "mail", "call")
 

@@ -12,10 +12,10 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from receiver import logs, plugins, queue, settings
+from receiver.database import timestamps
+from receiver.database.engine import database
+from receiver.events import EventId, waits
 from receiver.outbox.stage import stage_alert
-from receiver.store import timestamps, waits
-from receiver.store.engine import database
-from receiver.store.events import Key
 
 ALERT_AFTER = 60  # An outage raises an alert once it has lasted this many seconds.
 OVER_AFTER = 20  # A service must work this many seconds to end its outage, so one that flaps alerts only once.
@@ -54,7 +54,7 @@ def watch() -> None:
                 queue.enqueue_if_few([key])
 
 
-def _watch(service: str, is_up: Callable[[], bool]) -> list[Key]:
+def _watch(service: str, is_up: Callable[[], bool]) -> list[EventId]:
     """Return the events that have been made due."""
     with database().connect() as db:
         errors = waits.groups(db, service, MANY_ERRORS)

@@ -9,8 +9,9 @@ from typing import NamedTuple
 from sqlalchemy import Connection, select
 
 from receiver import settings, sources, times
-from receiver.store import reading, rejections
-from receiver.store.search import c
+from receiver.database import reading
+from receiver.events.search import c
+from receiver.monitoring import rejections
 from receiver.words import counted
 
 HOURS = 24

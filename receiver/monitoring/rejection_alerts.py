@@ -3,10 +3,10 @@
 import uuid
 
 from receiver import settings
-from receiver.monitoring import rejected
+from receiver.database import timestamps
+from receiver.database.engine import database
+from receiver.monitoring import rejected, rejections
 from receiver.outbox.stage import stage_alert
-from receiver.store import rejections, timestamps
-from receiver.store.engine import database
 
 ONCE_IN = 6 * 3600  # Strangers can cause this alert, so it is sent only once in this many seconds.
 

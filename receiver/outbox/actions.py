@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from sqlalchemy import ColumnElement, Connection
 
-from receiver.outbox import rules
-from receiver.store import history, messages, outgoing, targets
-from receiver.store.history import Subject
-from receiver.store.messages import Restarted
-from receiver.store.targets import Target
+from receiver.events import history
+from receiver.events.history import Subject
+from receiver.outbox import messages, outgoing, rules, targets
+from receiver.outbox.messages import Restarted
+from receiver.outbox.targets import Target
 from receiver.words import counted
 
 MOST_SUBJECTS = 50  # An entry in the history names the events of at most this many messages.

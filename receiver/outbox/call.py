@@ -12,8 +12,8 @@ from werkzeug.http import parse_date
 from receiver import settings
 from receiver.outbox import connections, rules
 from receiver.outbox.channel import Undelivered
+from receiver.outbox.targets import Target
 from receiver.payloads import Json
-from receiver.store.targets import Target
 
 GONE = 410
 DATABASE_ERRORS = (429, 502, 503, 504)

@@ -8,12 +8,11 @@ from contextlib import contextmanager
 from sqlalchemy import Connection
 
 from receiver import errors, logs
-from receiver.outbox import alert, call, mail, outages, rules
+from receiver.database.engine import autocommitting, outbox_database
+from receiver.outbox import alert, call, mail, outages, rules, sending, targets
 from receiver.outbox.channel import Undelivered
-from receiver.store import sending, targets
-from receiver.store.engine import autocommitting, outbox_database
-from receiver.store.sending import Message
-from receiver.store.targets import Target
+from receiver.outbox.sending import Message
+from receiver.outbox.targets import Target
 
 _reading_large_body = threading.Lock()  # Large bodies take turns, so that they never hold all of our connections.
 

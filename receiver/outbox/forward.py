@@ -8,12 +8,11 @@ from sqlalchemy import Connection
 
 from receiver import destinations, settings, sources
 from receiver.destinations import Destination
-from receiver.outbox import rules
+from receiver.events import EventId
+from receiver.events.attempts import Claim
+from receiver.outbox import messages, rules
+from receiver.outbox.messages import Forward
 from receiver.registry import type_matches
-from receiver.store import messages
-from receiver.store.attempts import Claim
-from receiver.store.events import Key
-from receiver.store.messages import Forward
 
 
 def wants(app: Destination, source: str, event_type: str) -> bool:
@@ -33,11 +32,11 @@ def stage(db: Connection, claim: Claim, apps: list[Destination]) -> None:
     """Forward the event as it arrived. A forced run sends it again, with the same `webhook-id`."""
     body = None if claim.body.has_raw else json.dumps(claim.payload).encode()
     run = str(claim.forced_at.timestamp()) if claim.forced_at else ""
-    messages.stage_forwards(db, [describe(app, claim.key, claim.type, claim.headers, body, run) for app in apps])
+    messages.stage_forwards(db, [describe(app, claim.pk, claim.type, claim.headers, body, run) for app in apps])
 
 
 def describe(
-    app: Destination, event: Key, event_type: str, kept: Mapping[str, str] | None, body: bytes | None, run: str = ""
+    app: Destination, event: EventId, event_type: str, kept: Mapping[str, str] | None, body: bytes | None, run: str = ""
 ) -> Forward:
     """The keys are the first release's where it had one, so that its workers and ours stage a message once."""
     target, is_fact = rules.target_of(app), event.provider == sources.FACTS

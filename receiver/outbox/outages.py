@@ -5,11 +5,10 @@ from datetime import UTC, datetime
 from sqlalchemy import Connection
 
 from receiver import logs, settings, times
-from receiver.outbox import call, rules
+from receiver.database.engine import outbox_database
+from receiver.outbox import call, rules, sending, targets
 from receiver.outbox.stage import stage_alert
-from receiver.store import sending, targets
-from receiver.store.engine import outbox_database
-from receiver.store.targets import State, Target
+from receiver.outbox.targets import State, Target
 from receiver.words import counted
 
 ALERT_AFTER = 300

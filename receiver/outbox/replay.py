@@ -7,12 +7,12 @@ from typing import Literal, NamedTuple
 from sqlalchemy import ColumnElement, Connection, case, or_, select
 
 from receiver import errors, plugins
+from receiver.database import reading
+from receiver.database.reading import Cursor, Record
 from receiver.destinations import Destination
-from receiver.outbox import forward
-from receiver.store import messages, reading, search
-from receiver.store.events import Key
-from receiver.store.reading import Cursor, Record
-from receiver.store.search import c
+from receiver.events import EventId, search
+from receiver.events.search import c
+from receiver.outbox import forward, messages
 
 BATCH = 500
 Obstacle = Literal["unwanted", "held", "private", "pruned"]
@@ -23,8 +23,8 @@ class Candidate(NamedTuple):
     obstacle: Obstacle | None
 
     @property
-    def key(self) -> Key:
-        return Key(self.event.provider, self.event.id)
+    def key(self) -> EventId:
+        return EventId(self.event.provider, self.event.id)
 
 
 def wanted_by(app: Destination) -> ColumnElement[bool]:

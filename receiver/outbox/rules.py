@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from receiver import destinations, settings
 from receiver.destinations import Destination
-from receiver.store.targets import Target
+from receiver.outbox.targets import Target
 
 HOST = "host "
 WAITS = (10, 30, 60, 300, 900, 1800, 3600, 7200, 14400, 28800)  # The last one repeats.

@@ -4,10 +4,9 @@ import threading
 from collections import Counter
 
 from receiver import logs
-from receiver.outbox import deliver, rules
-from receiver.store import sending
-from receiver.store.engine import outbox_database
-from receiver.store.targets import Target
+from receiver.database.engine import outbox_database
+from receiver.outbox import deliver, rules, sending
+from receiver.outbox.targets import Target
 
 # Processors can name any number of hosts. Each gets one thread, and further ones only while few are busy in all.
 MOST_FOR_HOSTS = 256

@@ -7,9 +7,8 @@ from sqlalchemy import Connection
 
 from receiver import destinations, settings, sources
 from receiver.env import is_url
-from receiver.outbox import forward, rules
-from receiver.store import messages
-from receiver.store.targets import Target
+from receiver.outbox import forward, messages, rules
+from receiver.outbox.targets import Target
 
 LOG_ONLY = "log"
 MAX_ALERT = 3000  # Chat services refuse messages with many more characters than this.

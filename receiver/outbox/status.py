@@ -9,9 +9,8 @@ from sqlalchemy import Connection
 
 from receiver import destinations, settings, times
 from receiver.destinations import Destination
-from receiver.outbox import rules
-from receiver.store import outgoing, targets
-from receiver.store.targets import State, Target
+from receiver.outbox import outgoing, rules, targets
+from receiver.outbox.targets import State, Target
 from receiver.words import counted
 
 

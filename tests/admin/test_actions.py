@@ -6,9 +6,8 @@ import logging
 import pytest
 
 from receiver import on
-from receiver.store import attempts, listing
-from receiver.store.engine import database
-from receiver.store.events import Key
+from receiver.database.engine import database
+from receiver.events import EventId, attempts, listing
 from tests.harness.dashboard import listed, log_in
 
 SETTINGS = {"RETRY_INTERVALS": "3600"}
@@ -42,7 +41,7 @@ def test_a_stale_retry_button_does_not_run_an_event_twice(local, admin):
     stale, other_tab = admin("event", id=id), admin("event", id=id)
     local.hurry()
     with database().begin() as db:
-        attempts.claim(db, Key("payments", id), lease=60)
+        attempts.claim(db, EventId("payments", id), lease=60)
     assert "an attempt is under way" in stale.press("Retry").text
     local.hurry()
     local.work()

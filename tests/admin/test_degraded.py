@@ -6,7 +6,7 @@ import pytest
 
 from app import create_app
 from receiver.admin import sessions, throttle
-from receiver.store import engine
+from receiver.database import engine
 from tests.harness.dashboard import headline, listed, log_in, visit
 
 SETTINGS = {"API_TOKEN": "a-token-for-the-metrics-only"}

@@ -6,10 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from app import create_app
+from receiver import events
 from receiver.admin import sessions
-from receiver.store import events, history, reading
-from receiver.store.engine import database
-from receiver.store.history import Subject
+from receiver.database import reading
+from receiver.database.engine import database
+from receiver.events import history
+from receiver.events.history import Subject
 from tests.harness.dashboard import log_in
 
 

@@ -1,8 +1,8 @@
 """The dashboard's page about the outbox."""
 
+from receiver.database.engine import database
+from receiver.outbox import sending
 from receiver.outbox.deliver import deliver_due
-from receiver.store import sending
-from receiver.store.engine import database
 from tests.harness.dashboard import log_in
 
 

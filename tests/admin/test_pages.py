@@ -4,8 +4,10 @@ import time
 
 import pytest
 
+from receiver.database import reading
+from receiver.events import listing
 from receiver.jobs import periodic
-from receiver.store import heartbeat, listing, reading
+from receiver.monitoring import heartbeat
 from receiver_dev.loopback import HOST, free_port
 from tests.harness.dashboard import headline, listed, log_in
 

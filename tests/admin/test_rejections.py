@@ -2,7 +2,7 @@
 
 import pytest
 
-from receiver.store import heartbeat, rejections
+from receiver.monitoring import heartbeat, rejections
 from tests.harness.dashboard import headline, log_in, log_in_over_http
 
 SETTINGS = {"GITHUB_WEBHOOK_SECRET": "a-secret", "MAX_BODY_BYTES": "2000"}

@@ -6,7 +6,7 @@ import pytest
 from sqlalchemy import text
 
 from processors.billing.web import api
-from receiver.store.engine import database
+from receiver.database.engine import database
 from tests.harness.billing import COMPLETED, ask, bought, facts, go_live, plan_price, subscribed
 
 

@@ -7,9 +7,9 @@ import pytest
 
 from processors.billing import runs
 from processors.billing.forget import person, sweep
+from receiver.database.engine import database
+from receiver.events import value_index
 from receiver.outbox.deliver import deliver_due
-from receiver.store import value_index
-from receiver.store.engine import database
 from tests.harness.billing import COMPLETED, FAILED, UPDATED, bought, facts, post, staged
 
 SETTINGS = {"CRM_DESTINATION_URL": "{sink}/crm", "CRM_DESTINATION_EVENTS": "stripe:*,payments:*"}

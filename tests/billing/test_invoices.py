@@ -2,7 +2,7 @@
 
 import pytest
 
-from receiver.processing import attempt
+from receiver.jobs import attempt
 from tests.harness.billing import COMPLETED, FAILED, UPDATED, facts, flagged, plan_price, post, staged, subscribed
 
 

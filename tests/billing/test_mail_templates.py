@@ -5,8 +5,8 @@ import pytest
 from processors.billing import mail_templates
 from processors.billing.mail_templates import Templates
 from processors.billing.mail_templates.samples import SAMPLES
+from receiver.monitoring import heartbeat
 from receiver.outbox.deliver import deliver_due
-from receiver.store import heartbeat
 from receiver_dev.processes import ROOT, read_procfile
 from tests.harness.billing import FAILED, staged
 

@@ -3,8 +3,8 @@
 import pytest
 
 from processors.billing.stripe import client, rate_limit
+from receiver.database.engine import database
 from receiver.monitoring import outages
-from receiver.store.engine import database
 from tests.harness.billing import COMPLETED, post, staged, status
 
 

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from receiver.store import reading
+from receiver.database import reading
 from tests.harness.dashboard import log_in
 
 DAY = 86400

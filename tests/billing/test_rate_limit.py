@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from processors.billing.stripe import client, rate_limit
-from receiver.store.engine import database
+from receiver.database.engine import database
 from receiver_dev.loopback import free_port
 from tests.harness.billing import COMPLETED, post
 

@@ -13,7 +13,7 @@ from processors.billing.catch_up.backfill import backfill_in_turn, listings
 from processors.billing.doctor import stripe_types
 from processors.billing.events import HANDLERS
 from receiver import on, registry
-from receiver.store import heartbeat
+from receiver.monitoring import heartbeat
 from tests.harness.billing import COMPLETED, facts, staged
 
 HOUR = 3600
@@ -95,7 +95,7 @@ def test_a_processor_that_comes_back_hears_nothing_of_its_absence_and_a_wider_pa
 def test_after_an_upgrade_only_the_first_releases_types_were_watched_before(local):
     heartbeat.beat()
     local.sql("DROP TABLE billing_watches")
-    local.sql(importlib.import_module("receiver.store.migrations.versions.0009_watches").CHANGES)
+    local.sql(importlib.import_module("receiver.migrations.versions.0009_watches").CHANGES)
     assert {row["pattern"] for row in local.sql("SELECT pattern FROM billing_watches")} == set(watches.ESSENTIAL)
     hours_pass(local, 2)
     listen("payout.*")

@@ -8,8 +8,9 @@ import pytest
 
 from processors.billing.events import HANDLERS
 from receiver import plugins
+from receiver.database import engine
+from receiver.monitoring import heartbeat
 from receiver.outbox.deliver import deliver_due
-from receiver.store import engine, heartbeat
 from receiver_dev.loopback import HOST, free_port
 
 ENDPOINT = "https://example.com/api/webhooks/stripe"

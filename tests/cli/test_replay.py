@@ -2,9 +2,9 @@
 
 import json
 
+from receiver.events import search
 from receiver.outbox import replay
 from receiver.outbox.deliver import deliver_due
-from receiver.store import search
 
 SETTINGS = {"OTHER_DESTINATION_URL": "{sink}/other", "OTHER_DESTINATION_EVENTS": "payments:*"}
 

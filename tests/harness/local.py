@@ -6,7 +6,7 @@ import types
 import jinja2
 
 from app import create_app
-from receiver.processing import attempt, loading
+from receiver.jobs import attempt, loading
 from receiver_dev import in_process
 from tests.harness.service import Service
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from prometheus_client.parser import text_string_to_metric_families
 
 from receiver.jobs import periodic
-from receiver.store import heartbeat
+from receiver.monitoring import heartbeat
 from receiver_dev.loopback import HOST, free_port
 from tests.harness.service import Service
 

@@ -4,8 +4,8 @@ import contextlib
 
 import pytest
 
-from receiver.monitoring import database_alerts, health
-from receiver.store import engine, heartbeat
+from receiver.database import engine
+from receiver.monitoring import database_alerts, health, heartbeat
 from receiver_dev.loopback import free_port
 from tests.harness.billing import staged
 from tests.harness.checks import each_once

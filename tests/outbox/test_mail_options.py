@@ -3,8 +3,8 @@
 import pytest
 
 from receiver import stage_mail
+from receiver.database.engine import database
 from receiver.outbox.deliver import deliver_due
-from receiver.store.engine import database
 
 
 def stage(**options):

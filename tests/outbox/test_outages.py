@@ -6,10 +6,10 @@ from email.utils import format_datetime
 import pytest
 
 from receiver import stage_call
+from receiver.database.engine import database
 from receiver.outbox.deliver import deliver_due
 from receiver.outbox.rules import Rules
-from receiver.store.engine import database
-from receiver.store.targets import MOST_FAILED
+from receiver.outbox.targets import MOST_FAILED
 from tests.harness.endpoint import Endpoint, reply
 
 SETTINGS = {"APP_DESTINATION_URL": "{sink}/app", "APP_DESTINATION_EVENTS": "payments:*"}

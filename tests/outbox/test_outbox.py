@@ -4,12 +4,11 @@ import pytest
 from standardwebhooks import Webhook
 
 from receiver import stage_alert, stage_call, stage_mail
+from receiver.database.engine import database
 from receiver.destinations import CONCURRENCY
 from receiver.env import SettingsError
-from receiver.outbox import alert
+from receiver.outbox import alert, sending
 from receiver.outbox.deliver import deliver_due
-from receiver.store import sending
-from receiver.store.engine import database
 from receiver_dev.sink import HttpSink
 
 TRIES = 12

@@ -7,8 +7,8 @@ import threading
 import pytest
 
 from receiver import stage_alert, stage_call, stage_mail
+from receiver.database.engine import database, make_pools
 from receiver.outbox import sender
-from receiver.store.engine import database, make_pools
 
 SETTINGS = {"APP_DESTINATION_URL": "{sink}/app", "APP_DESTINATION_EVENTS": "payments:*"}
 

@@ -9,7 +9,7 @@ from processors.billing import facts
 from processors.billing.run import Run
 from processors.billing.stripe import answers
 from processors.billing.tables import billing_access, billing_announced_access, upsert
-from receiver.store.engine import database
+from receiver.database.engine import database
 
 TYPE = "access.changed"
 c = billing_announced_access.c

@@ -16,9 +16,9 @@ from processors.billing.objects.invoice import Invoice
 from processors.billing.objects.record import Record
 from processors.billing.run import Run
 from processors.billing.tables import billing_decisions, billing_dispute_accounts, billing_grants
+from receiver.events import history
+from receiver.events.history import Subject
 from receiver.payloads import storable
-from receiver.store import history
-from receiver.store.history import Subject
 from receiver.words import counted
 
 c = billing_decisions.c

@@ -16,8 +16,8 @@ from processors.billing.run import Run
 from processors.billing.stripe import answers
 from processors.billing.tables import billing_grants, billing_products
 from receiver import times
-from receiver.store import history
-from receiver.store.history import Subject
+from receiver.events import history
+from receiver.events.history import Subject
 
 AGE = re.compile(r"\d+ ?([dhms]|min)", re.IGNORECASE)
 LONGEST_NAME = 200  # Stripe allows no longer lookup key.

@@ -10,8 +10,8 @@ from processors.billing.objects.record import Record, Row
 from processors.billing.objects.subscription import Subscription
 from processors.billing.run import Run
 from processors.billing.tables import billing_links, upsert
-from receiver.store import history
-from receiver.store.history import Subject
+from receiver.events import history
+from receiver.events.history import Subject
 
 MAX_ACCOUNT = 500  # A value of Stripe's metadata has at most this many characters.
 # A link may name a row by any of these columns.

@@ -5,7 +5,7 @@ from sqlalchemy import select, update
 from processors.billing import settings, sync_requests
 from processors.billing.access.owner import TABLES
 from processors.billing.tables import billing_announced_access, billing_policy
-from receiver.store.engine import database
+from receiver.database.engine import database
 
 
 def publish() -> None:

@@ -7,8 +7,8 @@ from processors.billing.access import changes, owner
 from processors.billing.run import Run
 from processors.billing.tables import billing_invoices, billing_orders, billing_subscriptions
 from receiver import queue
+from receiver.database.engine import database
 from receiver.payloads import Json
-from receiver.store.engine import database
 
 BATCH = 50  # One transaction locks at most this many holders or accounts.
 

@@ -10,14 +10,14 @@ from processors.billing import settings
 from processors.billing.catch_up import watches
 from processors.billing.catch_up.twins import Twins
 from processors.billing.stripe.client import Api
-from receiver import logs, payloads, queue, registry, sources, stage_alert
+from receiver import events, logs, payloads, queue, registry, sources, stage_alert
 from receiver import settings as receiver_settings
+from receiver.database import timestamps
+from receiver.database.engine import database
+from receiver.events import EventId, NewEvent, c
+from receiver.outbox.messages import digest
 from receiver.payloads import Json
 from receiver.sources.schemes.stripe import Stripe
-from receiver.store import events, timestamps
-from receiver.store.engine import database
-from receiver.store.events import Key, NewEvent, c
-from receiver.store.messages import digest
 
 KEPT_BY_STRIPE = timedelta(days=30)
 STILL_ON_THEIR_WAY = timedelta(minutes=10)
@@ -28,7 +28,7 @@ MOST_TYPES = 20  # Stripe takes this many types in one listing.
 
 class Page(NamedTuple):
     listed: int
-    stored: list[Key]
+    stored: list[EventId]
     missed: int  # This many of the stored events should have reached the endpoint.
 
 

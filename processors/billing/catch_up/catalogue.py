@@ -13,9 +13,9 @@ from processors.billing.stripe import answers
 from processors.billing.stripe.client import Api, StripeRefused
 from processors.billing.tables import billing_access, billing_products
 from receiver import queue
+from receiver.database import timestamps
+from receiver.database.engine import database
 from receiver.payloads import Json, cleaned
-from receiver.store import timestamps
-from receiver.store.engine import database
 
 API = Api(tries=6)
 # Checkout archives the product and the price that it makes for each `price_data`, so there can be one for every sale.

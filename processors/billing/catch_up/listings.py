@@ -19,8 +19,8 @@ from processors.billing.run import Run
 from processors.billing.stripe import answers
 from processors.billing.stripe.answers import Answer
 from processors.billing.stripe.client import Api, StripeRefused
+from receiver.database.engine import database
 from receiver.payloads import Json, cleaned
-from receiver.store.engine import database
 
 DISPUTE_FIELDS = ("status", "amount", "reason", "evidence_due_by")
 

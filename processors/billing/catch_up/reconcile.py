@@ -20,8 +20,8 @@ from processors.billing.stripe import answers
 from processors.billing.stripe.answers import Answer
 from processors.billing.stripe.client import Api
 from processors.billing.tables import billing_reconciled, upsert
+from receiver.database.engine import database
 from receiver.payloads import Json, cleaned
-from receiver.store.engine import database
 
 PAGE = 100
 RESUMED_WITHIN = timedelta(days=1)

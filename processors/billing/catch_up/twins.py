@@ -6,9 +6,9 @@ from sqlalchemy import select
 
 from processors.billing.events import THIN
 from processors.billing.stripe.client import Api, StripeRefused
+from receiver.database.engine import database
+from receiver.events import c
 from receiver.payloads import Json, dig
-from receiver.store.engine import database
-from receiver.store.events import c
 
 CLOCK_SLACK = timedelta(seconds=5)
 UNKNOWN = "unknown"

@@ -12,8 +12,8 @@ from sqlalchemy.dialects.postgresql import insert
 
 from processors.billing.events import HANDLERS
 from receiver import registry
-from receiver.store import timestamps
-from receiver.store.tables import Time, metadata
+from receiver.database import timestamps
+from receiver.database.tables import Time, metadata
 
 billing_watches = Table(
     "billing_watches",

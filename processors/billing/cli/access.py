@@ -11,8 +11,9 @@ from processors.billing.objects.invoice import Invoice
 from processors.billing.objects.order import Order
 from receiver import times
 from receiver.cli.base import Command
-from receiver.store import history, reading
-from receiver.store.history import Subject
+from receiver.database import reading
+from receiver.events import history
+from receiver.events.history import Subject
 
 HISTORY_SHOWN = 20
 

@@ -8,7 +8,7 @@ from processors.billing.catch_up import backfill as backfilling
 from processors.billing.catch_up import catalogue
 from processors.billing.cli.base import StripeCommand, say
 from receiver.cli.base import When
-from receiver.processing import loading
+from receiver.jobs import loading
 from receiver.words import counted
 
 

@@ -9,7 +9,7 @@ from processors.billing.access import decisions, grants, summary
 from processors.billing.cli.base import NOTE, StripeCommand, say, typed
 from processors.billing.run import Run
 from receiver import queue
-from receiver.store.engine import database
+from receiver.database.engine import database
 
 
 @click.command(cls=StripeCommand)

@@ -5,7 +5,7 @@ import click
 from processors.billing import runs
 from processors.billing.cli.base import NOTE, StripeCommand, say, typed
 from processors.billing.forget import person, sweep
-from receiver.store.engine import database
+from receiver.database.engine import database
 
 
 @click.command(cls=StripeCommand)

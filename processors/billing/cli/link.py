@@ -11,8 +11,8 @@ from processors.billing.objects.record import Record
 from processors.billing.run import Run
 from receiver import queue
 from receiver.cli.base import printable
+from receiver.database.engine import database
 from receiver.payloads import storable
-from receiver.store.engine import database
 from receiver.words import counted
 
 

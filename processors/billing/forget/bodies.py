@@ -12,9 +12,11 @@ from sqlalchemy.dialects.postgresql import JSONB
 
 from processors.billing.forget.details import Details, erase, spellings
 from receiver import sources
-from receiver.store import identity, value_index
-from receiver.store.search import Filter
-from receiver.store.tables import webhook_events, webhook_outbox
+from receiver.events import value_index
+from receiver.events.search import Filter
+from receiver.events.tables import webhook_events
+from receiver.ingest import identity
+from receiver.outbox.tables import webhook_outbox
 
 BILLING_SOURCES = ("stripe", sources.FACTS)
 DOCUMENTS = ("payload", "headers", "failures")

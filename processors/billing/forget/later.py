@@ -12,9 +12,9 @@ from processors.billing import settings
 from processors.billing.forget import bodies
 from processors.billing.forget.details import ERASED, ID_KEYS, Details, erase_metadata, found_in, objects
 from processors.billing.tables import billing_customers, billing_decisions, billing_fetches, billing_links
+from receiver.database.engine import autocommitting
+from receiver.events.attempts import Claim
 from receiver.payloads import Json, dig
-from receiver.store.attempts import Claim
-from receiver.store.engine import autocommitting
 
 PERSONAL_COLUMNS = ("email", "name", "shipping", "hosted_invoice_url", "invoice_pdf")
 ID_COLUMNS = ("id", "subscription_id", "order_id", "invoice_id", "payment_intent_id", "charge_id", "session_id")

@@ -21,9 +21,9 @@ from processors.billing.objects.record import Record, Row
 from processors.billing.objects.subscription import Subscription
 from processors.billing.run import Run
 from processors.billing.tables import billing_decisions, billing_grants
-from receiver.store import history
-from receiver.store.history import Subject
-from receiver.store.tables import webhook_history
+from receiver.events import history
+from receiver.events.history import Subject
+from receiver.events.tables import webhook_history
 from receiver.words import counted
 
 KINDS: tuple[type[Record], ...] = (Order, Subscription, Invoice, Dispute)

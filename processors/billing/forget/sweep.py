@@ -14,8 +14,10 @@ from sqlalchemy import Column, ColumnElement, Connection, and_, delete, select, 
 from processors.billing.forget import bodies, later
 from processors.billing.forget.details import Details, erase
 from processors.billing.tables import billing_decisions, billing_erasures, billing_grants, upsert
-from receiver.store.engine import database
-from receiver.store.tables import webhook_forms, webhook_history, webhook_targets
+from receiver.admin.tables import webhook_forms
+from receiver.database.engine import database
+from receiver.events.tables import webhook_history
+from receiver.outbox.tables import webhook_targets
 
 ROWS_PER_STEP = 2000
 THEIR_EVENTS, ALL_EVENTS, MESSAGES, THE_REST = range(4)

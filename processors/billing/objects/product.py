@@ -17,8 +17,8 @@ from processors.billing.run import Run
 from processors.billing.stripe import answers
 from processors.billing.stripe.client import Api, StripeRefused
 from processors.billing.tables import billing_prices, billing_products
+from receiver.database.engine import database
 from receiver.payloads import Json, cleaned
-from receiver.store.engine import database
 
 
 @dataclass(frozen=True, kw_only=True)

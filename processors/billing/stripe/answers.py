@@ -13,8 +13,8 @@ from processors.billing.run import Run
 from processors.billing.stripe.client import StripeUnavailable, time_left
 from processors.billing.tables import billing_fetches
 from receiver import payloads
+from receiver.database.engine import database
 from receiver.payloads import Json
-from receiver.store.engine import database
 
 LOCK = text("SELECT set_config('lock_timeout', :ms, true); SELECT pg_advisory_xact_lock(hashtextextended(:key, 0))")
 LOCK_NOT_AVAILABLE = "55P03"

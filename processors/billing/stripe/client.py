@@ -16,8 +16,8 @@ import stripe
 from processors.billing import settings
 from processors.billing.stripe import rate_limit
 from receiver.errors import DoNotRetry, Postponed
+from receiver.jobs import watchdog
 from receiver.payloads import Json
-from receiver.processing import watchdog
 
 SERVICE = "Stripe"
 TIMEOUT = 20.0  # The SDK's own timeout, in seconds, is longer than an attempt.

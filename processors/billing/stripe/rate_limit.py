@@ -9,7 +9,7 @@ from redis import Redis, RedisError
 from sqlalchemy import text
 
 from processors.billing import settings
-from receiver.store.engine import DATABASE_ERRORS, database, redis
+from receiver.database.engine import DATABASE_ERRORS, database, redis
 
 # Under these keys Redis holds when any read may start, when an event's first read may, and if Stripe gives no answer.
 READS, STARTS, SILENT = "stripe:next-read", "stripe:next-start", "stripe:silent"

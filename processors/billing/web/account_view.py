@@ -17,10 +17,11 @@ from processors.billing.objects.order import Order
 from processors.billing.objects.subscription import Subscription
 from processors.billing.tables import billing_links, billing_prices, billing_products
 from processors.billing.web import search
-from receiver.store import events, listing, outgoing
-from receiver.store.events import Key
-from receiver.store.reading import Page, Record
-from receiver.store.search import Filter
+from receiver import events
+from receiver.database.reading import Page, Record
+from receiver.events import EventId, listing
+from receiver.events.search import Filter
+from receiver.outbox import outgoing
 
 EVENTS_SHOWN = 10
 MOST_MESSAGES = 2000
@@ -128,7 +129,7 @@ def _choices(db: Connection, live: bool) -> Sequence[Record]:
 def activity(db: Connection, found: AccountSummary) -> Activity:
     """Every message that is not sent yet is listed, however old its event is."""
     wanted = Filter(mentions=[found.name, *search.ids_in_events(db, found)])
-    keys = [Key(*row) for row in db.execute(select(events.c.provider, events.c.id).where(wanted.where()))]
+    keys = [EventId(*row) for row in db.execute(select(events.c.provider, events.c.id).where(wanted.where()))]
     messages = outgoing.of_events(db, keys, MOST_MESSAGES)[::-1]
     sent = [each for each in messages if each.sent_at]
     unsent = [each for each in messages if not each.sent_at]

@@ -15,9 +15,9 @@ from processors.billing.stripe.client import Api, StripeKeyMissing, StripeRefuse
 from processors.billing.web.pages import named
 from receiver import queue
 from receiver.admin import forms, login, query
+from receiver.database import reading
+from receiver.database.engine import database
 from receiver.payloads import storable
-from receiver.store import reading
-from receiver.store.engine import database
 
 blueprint = login.section("billing_actions", __name__)
 SEARCH_SECONDS = 3  # After this long, the worker takes over the search for a forgotten person's details.

@@ -23,9 +23,9 @@ from processors.billing.tables import (
 )
 from receiver import queue
 from receiver.admin import guards
+from receiver.database import quick_reads
+from receiver.database.engine import database
 from receiver.payloads import Json, storable
-from receiver.store import quick_reads
-from receiver.store.engine import database
 
 blueprint = Blueprint("billing_api", __name__)
 blueprint.before_request(guards.require_token)

@@ -13,10 +13,11 @@ from processors.billing.objects.dispute import CLOSED
 from processors.billing.web import account_view, queries, search
 from receiver import settings
 from receiver.admin import login, query
-from receiver.store import history, listing, outgoing, reading
-from receiver.store.events import Key
-from receiver.store.history import Subject
-from receiver.store.search import Filter
+from receiver.database import reading
+from receiver.events import EventId, history, listing
+from receiver.events.history import Subject
+from receiver.events.search import Filter
+from receiver.outbox import outgoing
 
 blueprint = login.section("billing", __name__)
 blueprint.add_app_template_global(display.money)
@@ -59,7 +60,7 @@ def account_events() -> str:
     with reading.snapshot() as db:
         mentions = [name, *search.ids_in_events(db, summary.look_up(db, name))]
         page = listing.newest(db, Filter(mentions=mentions), query.cursor(key_length=2))
-        keys = [Key(row.provider, row.id) for row in page.rows]
+        keys = [EventId(row.provider, row.id) for row in page.rows]
         messages = outgoing.of_events(db, keys, account_view.MOST_MESSAGES)[::-1]
     return render_template("billing/account_events.html", name=name, page=page, messages=messages)
 

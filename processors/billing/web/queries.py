@@ -15,8 +15,8 @@ from processors.billing.tables import (
     billing_policy,
     billing_subscriptions,
 )
-from receiver.store import reading
-from receiver.store.reading import Cursor, Page, Record
+from receiver.database import reading
+from receiver.database.reading import Cursor, Page, Record
 
 NO_DEADLINE = datetime(3000, 1, 1, tzinfo=UTC)  # This sorts last and, unlike NULL, can be part of a cursor.
 order, subscription, invoice = billing_orders.c, billing_subscriptions.c, billing_invoices.c

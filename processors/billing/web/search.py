@@ -9,8 +9,9 @@ from processors.billing.access.owner import TABLES
 from processors.billing.access.summary import AccountSummary
 from processors.billing.objects.order import Order
 from processors.billing.tables import billing_customers, billing_decisions, billing_grants, billing_links
-from receiver.store import events, value_search
-from receiver.store.search import Filter
+from receiver import events
+from receiver.events import value_search
+from receiver.events.search import Filter
 
 MOST_EXPANDED = 20
 OTHER_NAMES = {"pi_": "payment_intent_id", "cs_": "session_id"}

@@ -1,0 +1,65 @@
+"""The one history of what people did, with a command or in the dashboard."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from flask import has_request_context
+from sqlalchemy import Connection, case, func, insert, select, text
+
+from receiver.database import reading
+from receiver.database.reading import Cursor, Page
+from receiver.events import search
+from receiver.events.tables import webhook_events, webhook_history
+from receiver.payloads import storable
+
+MAX_NOTE = 1000
+RUNS_KEPT = 20
+c = webhook_history.c
+# A retry resets an event's state and attempts. This value for its `earlier_runs` keeps what they were.
+_event = webhook_events.c
+_run = func.jsonb_build_object(
+    *("state", search.state, "attempts", _event.attempts, "processed_at", _event.processed_at, "retried_at", func.now())
+)
+_kept = func.coalesce(_event.earlier_runs, text("'[]'")).op("-")(-RUNS_KEPT)
+WITH_THIS_RUN = case((_event.attempts == 0, _event.earlier_runs), else_=_kept.self_group().op("||")(_run))
+
+
+class Subject(NamedTuple):
+    """Something that an entry is about, such as `Subject("account", "user_1")`. The kind holds no colon."""
+
+    kind: str
+    name: str
+
+    def __str__(self) -> str:
+        return storable(f"{self.kind}:{self.name}")
+
+    @classmethod
+    def parse(cls, text: str) -> "Subject":
+        kind, _, name = text.partition(":")
+        return cls(kind, name)
+
+
+def event(source: str, event_id: str) -> Subject:
+    return Subject("event", f"{source}:{event_id}")
+
+
+def record(db: Connection, action: str, summary: str, subjects: Iterable[Subject] = (), note: str | None = "") -> None:
+    """Call this in the transaction that makes the change, so that the entry and the change commit together."""
+    entry = {
+        "action": action,
+        "summary": storable(summary),
+        "note": storable(note or "").strip()[:MAX_NOTE] or None,
+        "origin": "dashboard" if has_request_context() else "command",
+        "subjects": list(dict.fromkeys(map(str, subjects))),
+    }
+    db.execute(insert(webhook_history).values(entry))
+
+
+def newest(
+    db: Connection, about: Sequence[Subject] | None = None, after: Cursor | None = None, size: int = reading.PAGE
+) -> Page:
+    """List every entry, or those about any of these subjects."""
+    query = select(webhook_history)
+    if about is not None:
+        query = query.where(c.subjects.overlap([str(subject) for subject in about]))
+    return reading.page(db, query, c["at", "id"], after, size)

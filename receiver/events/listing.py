@@ -1,0 +1,142 @@
+"""Events as the dashboard and `flask events` show them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from itertools import groupby
+from typing import Any
+
+from sqlalchemy import Connection, FromClause, Select, Text, cast, column, func, select, text, true
+
+from receiver.database import reading
+from receiver.database.reading import Cursor, Page, Record
+from receiver.events import search
+from receiver.events.search import Filter, c
+from receiver.outbox import outgoing
+
+MOST_KINDS = 500
+MOST_GROUPS = 100
+MOST_MESSAGES = 10  # A message that quotes an id differs for each event, so a group lists only its commonest.
+SUMMARY = (
+    *c["provider", "id", "event_type", "origin", "quiet", "handled", "attempts", "error_kind"],
+    *c["received_at", "due_at", "started_at", "processed_at", "pruned_at", "waiting_for"],
+    search.state,
+)
+# This loose index scan jumps from one pair to the next, so it costs the same however many events each pair has.
+KINDS = text(f"""
+    WITH RECURSIVE kinds AS (
+        (SELECT event_type, provider FROM webhook_events ORDER BY 1, 2 LIMIT 1)
+        UNION ALL
+        SELECT next.* FROM kinds, LATERAL (
+            SELECT event_type, provider FROM webhook_events
+            WHERE (event_type, provider) > (kinds.event_type, kinds.provider) ORDER BY 1, 2 LIMIT 1
+        ) next
+    )
+    SELECT * FROM kinds LIMIT {MOST_KINDS}
+""").columns(column("event_type", Text), column("provider", Text))
+
+
+def kinds(db: Connection) -> Sequence[Record]:
+    """Return the pairs of `event_type` and `provider` that are stored, up to MOST_KINDS."""
+    return db.execute(KINDS).all()
+
+
+def newest(db: Connection, wanted: Filter, after: Cursor | None = None, size: int = reading.PAGE) -> Page:
+    """We choose the plan. Postgres would read back through time until it had a page: every row, for a rare filter."""
+    query: Select[Any] = select(*SUMMARY).where(wanted.where())
+    if wanted.mentions or wanted.ids or wanted.keys or wanted.state in ("pending", "retrying"):
+        # These filters match few events and each has an index, so we find all the matches and then sort them.
+        db.execute(text("SET LOCAL enable_seqscan = off"))
+        page = _page(db, query.cte().prefix_with("MATERIALIZED"), after, size)
+        db.execute(text("SET LOCAL enable_seqscan TO DEFAULT"))
+        return page
+    if wanted.type and wanted.state != "dead" and not wanted.missed and len(kinds(db)) < MOST_KINDS:
+        return _page(db, _newest_of_each_kind(wanted, after, size), after, size)
+    return _page(db, query.subquery(), after, size)
+
+
+def _page(db: Connection, found: FromClause, after: Cursor | None, size: int) -> Page:
+    query = select(found, outgoing.given_up(found.c.provider, found.c.id))
+    return reading.page(db, query, found.c["received_at", "id", "provider"], after, size)
+
+
+def _newest_of_each_kind(wanted: Filter, after: Cursor | None, size: int) -> FromClause:
+    kind = KINDS.subquery("kind")
+    its_events: Select[Any] = select(*SUMMARY).where(
+        c.event_type == kind.c.event_type,
+        c.provider == kind.c.provider,
+        replace(wanted, type=None, source=None).where(),
+    )
+    latest = reading.window(its_events, c["received_at", "id", "provider"], after, size).lateral()
+    matching = search.type_matches(kind.c.event_type, wanted.type or "*")
+    if wanted.source:
+        matching &= kind.c.provider == wanted.source.lower()
+    return select(latest).select_from(kind.join(latest, true())).where(matching).subquery()
+
+
+def named(db: Connection, event_id: str, source: str | None = None) -> Sequence[Record]:
+    """Return the events with this id, without their bodies. Two sources may use the same id."""
+    details = c["headers", "refs", "last_error", "traceback", "failures", "earlier_runs"]
+    query = select(*SUMMARY, *details, search.RUNNING.label("running"), func.octet_length(c.raw_body).label("size"))
+    query = query.add_columns(outgoing.given_up(c.provider, c.id))
+    return db.execute(query.where(Filter(source, ids=[event_id]).where()).order_by(c.provider)).all()
+
+
+def payload_text(db: Connection, event: Record, indented: bool = True) -> str:
+    """Let Postgres write the JSON, because it keeps every digit of a number and Python's floats do not."""
+    written = func.jsonb_pretty(c.payload) if indented else cast(c.payload, Text)
+    return str(db.scalar(select(written).where(c.id == event.id, c.provider == event.provider)))
+
+
+def body(db: Connection, event: Record, most: int | None = None) -> bytes:
+    part = func.substr(c.raw_body, 1, most) if most else c.raw_body
+    return bytes(db.scalar(select(part).where(c.id == event.id, c.provider == event.provider)) or b"")
+
+
+@dataclass(frozen=True)
+class DeadGroup:
+    """The dead events of one source that failed at one line."""
+
+    provider: str
+    error_kind: str
+    events: int
+    last: datetime  # The newest of them was received then.
+    # Each row is one of the commonest messages, with its `digest`, `events`, `first`, `last` and a sample event.
+    messages: Sequence[Record]
+
+    @property
+    def unlisted(self) -> int:
+        return self.events - sum(int(message.events) for message in self.messages)
+
+
+def dead_groups(db: Connection) -> list[DeadGroup]:
+    """Return the largest group first."""
+    kind = (c.provider, search.error_kind)
+    messages = (
+        select(
+            c.provider,
+            search.error_kind.label("error_kind"),
+            search.message_digest.label("digest"),
+            func.count().label("events"),
+            func.min(c.received_at).label("first"),
+            func.max(c.received_at).label("last"),
+            func.max(c.id).label("sample_id"),
+            func.sum(func.count()).over(partition_by=kind).label("total"),
+            func.max(func.max(c.received_at)).over(partition_by=kind).label("newest"),
+            func.row_number()
+            .over(partition_by=kind, order_by=(func.count().desc(), func.max(c.received_at).desc()))
+            .label("rank"),
+        )
+        .where(search.STATES["dead"])
+        .group_by(c.provider, c.error_kind, c.last_error)
+        .subquery()
+    )
+    m = messages.c
+    query = select(messages, c.last_error, c.event_type).where(
+        m.rank <= MOST_MESSAGES, c.id == m.sample_id, c.provider == m.provider
+    )
+    rows = db.execute(
+        query.order_by(m.total.desc(), m.provider, m.error_kind, m.rank).limit(MOST_GROUPS * MOST_MESSAGES)
+    )
+    groups = groupby(rows, lambda row: (row.provider, row.error_kind, int(row.total), row.newest))
+    return [DeadGroup(*key, list(its_rows)) for key, its_rows in groups][:MOST_GROUPS]

@@ -1,0 +1,86 @@
+"""An event's state, and the filters that the dashboard and the commands share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from sqlalchemy import ColumnElement, and_, any_, case, cast, func, select, true, tuple_
+from sqlalchemy.dialects.postgresql import ARRAY, JSONB
+
+from receiver.events.tables import webhook_events
+
+c = webhook_events.c
+RUNNING = c.started_at.is_not(None) & (c.due_at > func.now())
+STATES: dict[str, ColumnElement[bool]] = {
+    "processed": c.processed_at.is_not(None),
+    "dead": c.due_at.is_(None) & c.processed_at.is_(None),
+    # `attempts` already counts a first attempt that is under way, but the event has not failed and is still pending.
+    "pending": c.due_at.is_not(None) & ((c.attempts == 0) | ((c.attempts == 1) & RUNNING)),
+    "retrying": c.due_at.is_not(None) & ((c.attempts > 1) | ((c.attempts == 1) & ~RUNNING)),
+}
+# A held event is a dead one that has never run, because an earlier event has its id. A discarded one counts as
+# processed, although a person closed it without running it. The next attempt at either replaces its `error_kind`.
+HELD_KIND, DISCARDED_KIND = "held", "discarded"
+HELD = STATES["dead"] & c.error_kind.is_not_distinct_from(HELD_KIND)
+DISCARDED = STATES["processed"] & c.error_kind.is_not_distinct_from(DISCARDED_KIND)
+state = case(*((condition, name) for name, condition in STATES.items())).label("state")
+error_kind = func.coalesce(c.error_kind, "unknown")
+message_digest = func.md5(func.coalesce(c.last_error, ""))  # A link holds this, as a message may quote the event.
+MISSED = (c.origin == "backfill") & ~c.quiet  # The event was never delivered, and only a backfill found it.
+
+
+@dataclass(frozen=True)
+class Filter:
+    source: str | None = None
+    type: str | None = None  # A `*` stands for any text.
+    state: str | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+    error_kind: str | None = None  # An error's whole message matches too.
+    ids: Sequence[str] = ()
+    mentions: Sequence[str] = ()  # Each is an event's own id, or the id of an object that it is about.
+    missed: bool = False
+    message_digest: str | None = None
+    keys: Sequence[tuple[str, str]] = ()  # Each is a source and an id.
+
+    def end(self) -> datetime | None:
+        """The same time for `since` and `until` would match nothing, so it means that whole day, minute or second."""
+        if not self.until or self.until != self.since:
+            return self.until
+        seconds = 1 if self.until.second else 60 if self.until.minute or self.until.hour else 86400
+        return self.until + timedelta(seconds=seconds)
+
+    def where(self) -> ColumnElement[bool]:
+        conditions = []
+        if self.source:
+            conditions.append(c.provider == self.source.lower())
+        if self.type:
+            conditions.append(type_matches(c.event_type, self.type))
+        if self.state:
+            conditions.append(STATES[self.state])
+        if self.since:
+            conditions.append(c.received_at >= self.since)
+        if self.until:
+            conditions.append(c.received_at < self.end())
+        if self.error_kind:
+            conditions.append((error_kind == self.error_kind) | (c.last_error == self.error_kind))
+        if self.message_digest:
+            conditions.append(message_digest == self.message_digest)
+        if self.keys:
+            listed = func.unnest(*map(list, zip(*self.keys, strict=True))).table_valued("provider", "id")
+            conditions.append(tuple_(c.provider, c.id).in_(select(listed.render_derived())))
+        if self.ids:
+            conditions.append(c.id.in_(self.ids))
+        if self.mentions:
+            wanted = cast([[ref] for ref in self.mentions], ARRAY(JSONB, dimensions=1))
+            conditions.append(c.id.in_(self.mentions) | c.refs.bool_op("@>")(any_(wanted)))
+        if self.missed:
+            conditions.append(MISSED)
+        return and_(true(), *conditions)
+
+
+def type_matches(column: ColumnElement[str], pattern: str) -> ColumnElement[bool]:
+    if "*" not in pattern:
+        return column == pattern
+    escaped = pattern.replace("\\", "\\\\").replace("%", "\\%").replace("_", "\\_")
+    return column.like(escaped.replace("*", "%"))

@@ -1,0 +1,63 @@
+"""The events that are postponed until a service is back."""
+
+from typing import NamedTuple
+
+from sqlalchemy import Connection, text
+
+from receiver.database import timestamps
+from receiver.events import EventId
+from receiver.settings import MAX_ATTEMPTS
+
+# Leaving out what is due already keeps these queries cheap during an ordinary backlog.
+NOT_DUE = "waiting_for = :service AND due_at > now()"
+CHANGE = """
+    UPDATE webhook_events SET due_at = now() {change}
+    WHERE (id, provider) IN (SELECT id, provider FROM webhook_events WHERE {which} FOR UPDATE SKIP LOCKED)
+    RETURNING provider, id
+"""
+
+
+class Group(NamedTuple):
+    """The waiting events that last failed with one message."""
+
+    message: str
+    first_id: str
+    seconds: float  # The first of them has waited this long.
+
+
+def groups(db: Connection, service: str, limit: int) -> list[Group]:
+    query = f"""
+        SELECT last_error, min(id), date_part('epoch', now() - min(waiting_since))
+        FROM webhook_events WHERE {NOT_DUE} AND started_at IS NULL GROUP BY 1 ORDER BY 3 DESC LIMIT :limit
+    """
+    return [Group(*row) for row in db.execute(text(query), {"service": service, "limit": limit})]
+
+
+def count(db: Connection, service: str) -> int:
+    query = "SELECT count(*) FROM webhook_events WHERE waiting_for = :service AND due_at IS NOT NULL"
+    return int(db.execute(text(query), {"service": service}).scalar_one())
+
+
+def wake(db: Connection, service: str, limit: int | None = None) -> list[EventId]:
+    """Make the waiting events due now: all of them, or so many at random."""
+    which = f"{NOT_DUE} AND started_at IS NULL ORDER BY random() LIMIT :limit"
+    rows = db.execute(text(CHANGE.format(change="", which=which)), {"service": service, "limit": limit})
+    return [EventId(*row) for row in rows]
+
+
+def note_success(db: Connection, service: str) -> None:
+    """Note that an event which had been waiting has been processed, so the others may well succeed too."""
+    timestamps.put(db, f"succeeded {service}")
+
+
+def take_success(db: Connection, service: str) -> bool:
+    succeeded = timestamps.get(db, f"succeeded {service}") is not None
+    timestamps.clear(db, f"succeeded {service}")
+    return succeeded
+
+
+def give_back_attempts(db: Connection) -> list[EventId]:
+    """Version 0.1.0 spent attempts on outages and counted them in `outages`. Return those to the events that died."""
+    which = f"due_at IS NULL AND processed_at IS NULL AND outages > 0 AND attempts >= {MAX_ATTEMPTS}"
+    change = ", attempts = greatest(attempts - outages, 0), outages = 0, reported = true"
+    return [EventId(*row) for row in db.execute(text(CHANGE.format(change=change, which=which)))]

@@ -1,0 +1,35 @@
+"""The time at which a worker last showed that it is alive. While Postgres is read-only, Redis holds it."""
+
+import time
+from contextlib import suppress
+
+from psycopg2.errorcodes import READ_ONLY_SQL_TRANSACTION
+from redis import RedisError
+from sqlalchemy import Connection
+
+from receiver.database import problems, timestamps
+from receiver.database.engine import DATABASE_ERRORS, outbox_database, redis
+
+EVERY = 5
+KEY = "webhook-receiver:heartbeat"
+
+
+def beat() -> None:
+    try:
+        with outbox_database().begin() as db:  # No connection of this pool ever waits for webhook_events.
+            timestamps.put(db, timestamps.HEARTBEAT)
+    except DATABASE_ERRORS as error:
+        if problems.sqlstate(error) != READ_ONLY_SQL_TRANSACTION:
+            raise
+        redis().set(KEY, time.time(), ex=12 * EVERY)
+
+
+def age(db: Connection) -> float | None:
+    """Return the seconds since the last heartbeat, or None if no worker has ever run."""
+    if not (last := timestamps.get(db, timestamps.HEARTBEAT)):
+        return None
+    seconds: float = last.age
+    with suppress(RedisError):
+        if seconds > 2 * EVERY and (at := redis().get(KEY)):
+            seconds = min(seconds, time.time() - float(at))
+    return max(seconds, 0)

@@ -1,0 +1,85 @@
+"""Reads outbox messages for the dashboard, the commands and the metrics."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Label, Select, case, func, select, tuple_
+
+from receiver import destinations, sources
+from receiver.database import reading
+from receiver.database.reading import Cursor, Page, Record
+from receiver.events import EventId
+from receiver.outbox import messages, sending
+from receiver.outbox.tables import webhook_outbox
+from receiver.outbox.targets import Target
+
+c = webhook_outbox.c
+STATES: dict[str, ColumnElement[bool]] = {
+    "dead": c.sent_at.is_(None) & c.due_at.is_(None),
+    "waiting": c.sent_at.is_(None) & c.due_at.is_not(None),
+    "sent": c.sent_at.is_not(None),
+}
+state = case(*((condition, name) for name, condition in STATES.items())).label("state")
+# A claim writes this error before the try, and moves `due_at` to the end of its lease.
+SENDING = func.coalesce((c.last_error == sending.UNFINISHED) & (c.due_at > func.now()), False)
+# The subject is never a call's URL, because that may hold a token.
+_subject = func.coalesce(*(c.message[name].astext for name in ("title", "subject", "webhook_id")))
+SUMMARY: Select[Any] = select(
+    *c["id", "channel", "target", "provider", "event_id", "created_at", "due_at", "sent_at", "attempts", "last_error"],
+    state,
+    SENDING.label("sending"),
+    _subject.label("subject"),
+    c.message["to"].astext.label("recipient"),
+    c.message["headers"]["webhook-event-type"].astext.label("event_type"),  # Only a forward has one.
+    (c.message == {}).label("pruned"),
+)
+LISTS = {"unsent": c.sent_at.is_(None), **STATES}
+
+
+def matching(wanted: str, target: Target | None) -> ColumnElement[bool]:
+    return LISTS[wanted] & (c.channel == target.channel) & (c.target == target.name) if target else LISTS[wanted]
+
+
+def newest(db: Connection, where: ColumnElement[bool], after: Cursor | None = None, size: int = reading.PAGE) -> Page:
+    return reading.page(db, SUMMARY.where(where), c["created_at", "id"], after, size)
+
+
+def of_events(db: Connection, events: Sequence[EventId], most: int = 4 * reading.PAGE) -> Sequence[Record]:
+    """Return the newest messages that these events staged, oldest first.
+
+    A fact's callback is staged by the Stripe event that caused the fact, and is found by either.
+    """
+    facts = [event.id for event in events if event.provider == sources.FACTS]
+    callbacks = [messages.digest("call", destinations.CALLBACK, fact_id) for fact_id in facts]
+    staged = c.event_id.in_([event.id for event in events]) & tuple_(c.provider, c.event_id).in_(events)
+    query = SUMMARY.where(staged | c.id.in_(callbacks)).order_by(c.created_at.desc(), c.id.desc())
+    return db.execute(query.limit(most)).all()[::-1]
+
+
+def caused_by(db: Connection, source: str, event_id: str) -> Sequence[Record]:
+    return of_events(db, [EventId(source, event_id)])
+
+
+def given_up(source: ColumnElement[str], event_id: ColumnElement[str]) -> Label[bool]:
+    """Return a column for a list of events, which says whether a forward, callback or call of each was given up."""
+    dead = (c.channel == "call") & STATES["dead"]
+    its_own = select(c.id).where(c.event_id == event_id, func.coalesce(dead & (c.provider == source), False))
+    callbacks = select(c.message["webhook_id"].astext).where(dead, c.target == destinations.CALLBACK)
+    is_fact = source == sources.FACTS
+    found = its_own.limit(1).scalar_subquery().is_not(None) | (is_fact & event_id.in_(callbacks))
+    return func.coalesce(found, False).label("given_up")
+
+
+def backlog(db: Connection) -> Sequence[Record]:
+    """Count each target's unsent messages: those `waiting`, those of them that are `failing`, and the `dead`."""
+    query = select(
+        c.channel,
+        c.target,
+        func.count().filter(STATES["waiting"]).label("waiting"),
+        func.count().filter(STATES["waiting"], c.attempts > case((SENDING, 1), else_=0)).label("failing"),
+        func.count().filter(STATES["dead"]).label("dead"),
+        func.min(c.created_at).filter(STATES["waiting"]).label("oldest"),
+    )
+    return db.execute(
+        query.where(c.sent_at.is_(None)).group_by(c.channel, c.target).order_by(c.channel, c.target)
+    ).all()

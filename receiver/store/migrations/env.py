@@ -1,8 +1,0 @@
-"""Alembic runs this, inside the transaction that `migrate` has opened."""
-
-from alembic import context
-
-from receiver.store.migrate import VERSION_TABLE
-
-context.configure(connection=context.config.attributes["connection"], version_table=VERSION_TABLE)
-context.run_migrations()

@@ -1,0 +1,64 @@
+"""A worker dyno loads one large body at a time, and only if something reads it."""
+
+import json
+import threading
+
+import psutil
+import pytest
+
+from receiver import on
+from receiver.events import bodies
+
+STORE = """INSERT INTO webhook_events (provider, id, event_type, payload, raw_body, due_at)
+           SELECT 'payments', %s || n, %s, %s::jsonb, %s, now() FROM generate_series(1, %s) n"""
+HOOKS = """
+    from receiver import on
+
+    @on("payments", "read")
+    def read(event, db):
+        assert len(event.payload[event.payload["read"]]) and event.raw_body.startswith(b"{")
+"""
+
+
+def store(service, name, type, body, count=1):
+    service.sql(STORE, name, type, body.decode(), body, count)
+
+
+def test_a_large_body_is_loaded_whole_but_only_when_it_is_read(local, monkeypatch):
+    body = json.dumps({"text": "Zoë " * bodies.LARGE}).encode()
+    for type in ("unwanted", "unread", "read"):
+        store(local, type, type, body)
+    loaded, seen, load = set(), [], bodies.Body._load
+    monkeypatch.setattr(bodies.Body, "_load", lambda self, column: loaded.add(self.key.id) or load(self, column))
+    on("payments", "unread")(lambda event, db: None)
+    on("payments", "read")(lambda event, db: event.payload.clear())
+    on("payments", "read")(lambda event, db: seen.append((event.payload, event.raw_body) == (json.loads(body), body)))
+    assert (local.work(), loaded, seen) == (3, {"read1"}, [True])
+    assert local.count("webhook_events WHERE processed_at IS NULL") == 0
+
+
+@pytest.mark.slow
+def test_the_largest_bodies_keep_a_dyno_under_512_mb_and_spend_no_attempts(start_service):
+    service = start_service(dynos=[], modules={"hooks": HOOKS}, ATTEMPT_TIMEOUT="60")
+    for read, item, count in ((b"items", b'{"a":"%b"}' % (b"x" * 200), 4), (b"read", b'{"id":12345,"q":1}', 1)):
+        items = b",".join([item] * (26_000_000 // (len(item) + 1)))
+        store(service, read.decode(), "read", b'{"read":"%b","items":[%b]}' % (read, items), count)
+    service.start("worker")
+    sizes, done = [], threading.Event()
+
+    def measure():
+        while not done.wait(0.05):
+            try:
+                sizes.append(sum(psutil.Process(pid).memory_full_info().pss for pid in service.pids("worker")) / 2**20)
+            except psutil.Error:
+                continue
+
+    threading.Thread(target=measure, daemon=True).start()
+    try:
+        service.settled(120)
+    finally:
+        done.set()
+    print(f"peak {max(sizes):.0f} MB")
+    assert service.count("webhook_events WHERE attempts = 1 AND processed_at IS NOT NULL") == 5
+    assert max(sizes) < 512
+    assert "waiting_for=memory" in service.logs("worker")

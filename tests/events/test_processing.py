@@ -1,0 +1,154 @@
+"""Attempts, retries, death and the fence."""
+
+import pytest
+from sqlalchemy import text
+
+from receiver import on
+from receiver.database import engine
+from receiver.database.engine import database
+from receiver.events import EventId, attempts
+from receiver.events.turns import Turns
+from receiver.monitoring import dead_alerts
+
+SETTINGS = {"SWEEP_INTERVAL": "3600"}  # so that only RQ can bring a retry back
+
+
+@on("payments", "commits")
+def commit_early(event, db):
+    db.execute(text("INSERT INTO scripted_effects VALUES (:id, 1)"), {"id": event.id})
+    db.commit()
+
+
+def test_a_failure_is_rolled_back_and_rq_brings_the_event_back(service):
+    id = service.script(fail=1)
+    row = service.processed(id)
+    assert (row["attempts"], row["last_error"], service.runs(id), service.effects(id)) == (2, None, 2, 1)
+    assert [failure["error"] for failure in row["failures"]] == ["RuntimeError: the script says to fail on run 1"]
+
+
+def test_five_failures_raise_one_alert_and_reprocess_finishes_the_event(service):
+    id = service.script(fail=5)
+    row = service.dead(id)
+    assert (row["attempts"], row["last_error"]) == (5, "RuntimeError: the script says to fail on run 5")
+    service.settled()
+    assert (len(service.alerts(id)), service.runs(id), service.effects(id)) == (1, 5, 0)
+    service.flask("reprocess", id)
+    assert (service.processed(id)["attempts"], service.effects(id)) == (1, 1)
+
+
+def test_each_retry_waits_its_own_interval(local):
+    local.configure(RETRY_INTERVALS="100,200,300,400")
+    local.script(fail=9)
+    waits = []
+    while local.work():
+        assert local.work() == 0
+        waits += local.sql("SELECT round(extract(epoch FROM due_at - now()), -2) AS wait FROM webhook_events")
+        local.hurry()
+    assert [row["wait"] for row in waits] == [100, 200, 300, 400, None]
+
+
+@pytest.mark.parametrize(
+    ("said", "recorded"),
+    [
+        pytest.param("before\x00after\ud800", "ValueError: before\ufffdafter\ufffd", id="NUL"),
+        pytest.param("100% of %(id)s, :id and '%s'", "ValueError: 100% of %(id)s, :id and '%s'", id="placeholders"),
+    ],
+)
+def test_odd_text_in_an_error_is_recorded(local, said, recorded):
+    @on("payments", "odd")
+    def fail_with_odd_text(event, db):
+        raise ValueError(said)
+
+    id = local.deliver("payments", "odd")
+    local.work()
+    assert local.event(id)["last_error"] == recorded
+
+
+def test_a_processor_cannot_commit_apart_from_the_event(local):
+    id = local.deliver("payments", "commits")
+    local.work()
+    assert "must not commit" in local.event(id)["last_error"]
+    assert local.effects(id) == 0
+
+
+def test_a_connection_lost_after_the_processors_is_named_and_the_retry_commits_once(local):
+    @on("payments", "cut_off")
+    def lose_the_connection(event, db):
+        db.execute(text("INSERT INTO scripted_effects VALUES (:id, 1)"), {"id": event.id})
+        if event.attempt == 1:
+            local.sql("SELECT pg_terminate_backend(%s, 5000)", db.scalar(text("SELECT pg_backend_pid()")))
+
+    id = local.deliver("payments", "cut_off")
+    local.work()
+    assert local.event(id)["last_error"].startswith(("AdminShutdown", "OperationalError"))
+    local.hurry()
+    assert (local.processed(id)["attempts"], local.effects(id)) == (2, 1)
+
+
+def claim(key=None):
+    with database().begin() as db:
+        return attempts.claim(db, key, lease=60) if key else Turns().claim(db, lease=60)
+
+
+def test_an_attempt_that_outlived_its_lease_cannot_commit_over_the_next(local):
+    id = local.script()
+    late = claim()
+    local.hurry()
+    current = claim()
+    steps = (
+        lambda db: attempts.hold(db, late, 60),
+        lambda db: attempts.finish(db, late, handled=True),
+        lambda db: attempts.fail(db, late, attempts.Failure("late", "late"), None),
+    )
+    for step in steps:
+        with pytest.raises(attempts.LeaseLost), database().begin() as db:
+            step(db)
+    assert (local.event(id)["due_at"], local.event(id)["attempts"]) == (current.fence, 2)
+
+
+def test_an_event_cannot_be_claimed_while_its_work_is_open_even_past_the_lease(local):
+    key = EventId("payments", local.script())
+    with database().begin() as db:
+        expired = attempts.claim(db, key, lease=0)
+    with database().begin() as working:
+        attempts.hold(working, expired, 60)
+        assert (claim(key), claim()) == (None, None)
+    assert claim(key).attempt == 2
+
+
+def test_many_deaths_of_one_bug_make_few_alerts_and_hold_back_no_other(local):
+    ids = [local.script(give_up=True) for _ in range(100)]
+    order = local.stripe.order("ann")
+    dispute = local.stripe.dispute(order.charge)
+    local.happen("charge.dispute.created", dispute)
+    local.sql("UPDATE webhook_marks SET at = at - interval '1 minute'")
+    dead_alerts.summarise()
+    dead_alerts.summarise()
+    titles = sorted(row["message"]["title"].partition(" (")[0] for row in local.outbox("alert"))
+    one_by_one = sorted(f"Dead event: payments {id}" for id in ids[:3])
+    assert titles == [*one_by_one, f"Dispute opened: {dispute['id']}", "More dead events: 97"]
+
+
+def test_a_claim_reads_no_other_event_when_the_statistics_predate_the_backlog(local):
+    store = """INSERT INTO webhook_events (provider, id, event_type, payload, {})
+               SELECT %s, md5(%s || n), 'any', '{{}}', now() FROM generate_series(1, %s) n"""
+    local.sql(store.format("processed_at"), "payments", "old", 30_000)
+    local.sql("VACUUM ANALYZE webhook_events")
+    local.sql(store.format("due_at"), "newcomer", "new", 1000)
+    (last,) = local.sql("SELECT md5('new1000') AS id, 'newcomer' AS provider, 60 AS lease")
+    with database().connect() as db:
+        plan = "\n".join(
+            db.exec_driver_sql(attempts.CLAIM_BY_KEY.replace("UPDATE", "EXPLAIN ANALYZE UPDATE", 1), last).scalars()
+        )
+    assert plan.count("using webhook_events_pkey") == 2 and "Rows Removed" not in plan
+
+
+def test_processors_run_read_committed_whatever_the_databases_default(local):
+    (name,) = local.sql("SELECT current_database() AS name")
+    local.sql(f"ALTER DATABASE {name['name']} SET default_transaction_isolation = serializable")
+    engine.reset()
+    seen = []
+    on("payments", "asks")(lambda event, db: seen.append(db.scalar(text("SHOW transaction_isolation"))))
+    for _ in range(2):
+        local.processed(local.deliver("payments", "asks"))
+    assert seen == ["read committed"] * 2
