@@ -1,11 +1,10 @@
 """What a Stripe account has before it sells anything, and its events.
 
 Objects are plain dicts: change one, and the API says so from then on. Each of `Account`, `Payments`, `Invoices`,
-`Orders` and `Subscriptions` builds on the one before it.
+`Settlements`, `Orders` and `Subscriptions` builds on the one before it.
 """
 
 import contextlib
-import secrets
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -29,11 +28,20 @@ class Account(Store):
         finally:
             self.owner = before
 
+    @contextlib.contextmanager
+    def ago(self, seconds: int) -> Iterator[None]:
+        """What happens inside is dated that long ago."""
+        before, self.behind = self.behind, seconds
+        try:
+            yield
+        finally:
+            self.behind = before
+
     def event(self, event_type: str, obj: Json, thin: bool = False, **fields: Any) -> Json:
         """The body of a webhook, with the object as it is now. A thin event only names it, and is not listed."""
         owner = obj["_owner"]
         if thin:
-            return self._thin(event_type, obj, owner, time.time(), fields)
+            return self._thin(event_type, obj, owner, self.time(), fields)
         envelope = {"type": event_type, "api_version": stripe.api_version, "data": {"object": self.show(obj)}}
         envelope |= {"account": owner} if owner else {}
         return dict(self.show(self.add("event", _owner=owner, **envelope | fields)))
@@ -57,18 +65,27 @@ class Account(Store):
         return self.add("webhook_endpoint", url=url, **fields)
 
     def customer(self, **fields: Any) -> Json:
-        return self.add("customer", **{"email": f"buyer-{secrets.token_hex(4)}@example.com"} | fields)
+        return self.add("customer", **{"email": f"buyer-{self.token(8)}@example.com"} | fields)
+
+    def card(self, customer: Json, default_of: Json | None = None) -> Json:
+        """Attach a card. It becomes the default of `default_of`, which is the customer or a subscription."""
+        details = {"email": customer["email"], "name": customer["name"]}
+        card = self.add("payment_method", customer=customer["id"], billing_details=details)
+        if default_of:
+            settings = default_of["invoice_settings"] if default_of["object"] == "customer" else default_of
+            settings.update(default_payment_method=card["id"])
+        return card
 
     def test_clock(self, **fields: Any) -> Json:
-        now = int(time.time())
+        now = self.time()
         return self.add("test_helpers.test_clock", **{"frozen_time": now, "deletes_after": now + 30 * DAY} | fields)
 
     def now(self, obj: Json) -> int:
         """The time as a customer, subscription or invoice knows it, which is its test clock's if it has one."""
-        return int(self[obj["test_clock"]]["frozen_time"] if obj.get("test_clock") else time.time())
+        return int(self[obj["test_clock"]]["frozen_time"] if obj.get("test_clock") else self.time())
 
     def product(self, **fields: Any) -> Json:
-        return self.add("product", **{"updated": int(time.time())} | fields)
+        return self.add("product", **{"updated": self.time()} | fields)
 
     def feature(self, product: Json, lookup_key: str) -> Json:
         """Attach an Entitlements feature. To detach it, `remove` what this returns."""

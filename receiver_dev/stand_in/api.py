@@ -19,25 +19,35 @@ PAGING = ["limit", "starting_after", "ending_before"]
 DEEPEST_EXPANSION = 4
 # To see an object of a kind, also by expansion, a key must be allowed to read this path.
 PERMISSIONS = {resource.kind: f"/v1/{path}" for path, resource in RESOURCES.items()} | {
+    "credit_note_line_item": "/v1/credit_notes",
+    "discount": "/v1/coupons",
+    "payment_record": "/v1/payment_records",
     "product_feature": "/v1/entitlements/features",
     "subscription_item": "/v1/subscriptions",
 }
 # These ids can be expanded. They are listed by the kind that holds them, or by the field where that has no kind.
 EXPANDABLE = {
-    "charge": {"customer", "payment_intent"},
+    "balance_transaction": {"source"},
+    "charge": {"balance_transaction", "customer", "payment_intent"},
     "checkout.session": {"customer", "invoice", "payment_intent", "subscription"},
+    "credit_note": {"customer", "invoice"},
     "customer": {"test_clock"},
+    "discount_amounts": {"discount"},
     "dispute": {"charge", "payment_intent"},
-    "invoice": {"customer", "test_clock"},
+    "invoice": {"customer", "default_payment_method", "discounts", "test_clock"},
     "invoice_payment": {"invoice"},
-    "payment": {"charge", "payment_intent"},
-    "payment_intent": {"customer", "latest_charge"},
+    "invoice_settings": {"default_payment_method"},
+    "line_item": {"discounts"},
+    "payment": {"charge", "payment_intent", "payment_record"},
+    "payment_intent": {"customer", "latest_charge", "payment_method"},
+    "payment_method": {"customer"},
     "plan": {"product"},
     "price": {"product"},
     "price_details": {"price"},
     "product": {"default_price"},
-    "refund": {"charge", "payment_intent"},
-    "subscription": {"customer", "latest_invoice", "test_clock"},
+    "refund": {"balance_transaction", "charge", "payment_intent"},
+    "refunds": {"refund"},
+    "subscription": {"customer", "default_payment_method", "latest_invoice", "test_clock"},
     "subscription_details": {"subscription"},
 }
 
@@ -86,7 +96,7 @@ class Reader:
         if not sublist:
             return dict(self.store.show(self._find(kind, id)))
         self._permit(PERMISSIONS.get(SUBLISTS[kind, sublist].kind, path))
-        return self._page(self.store.children(self._find(kind, id), sublist), bool, params, path)
+        return self._page(self.store.listed(self._find(kind, id), sublist), bool, params, path)
 
     def _find(self, kind: str, id: str) -> Json:
         found = self.store.find(id)
@@ -117,19 +127,27 @@ class Reader:
         if not fields or shown is None or shown.get("deleted"):
             return
         field, kind = fields[0], shown.get("object", holder)
-        # A product's features have a path of their own, but are no field of the product.
-        if (kind, field) in SUBLISTS and field != "features":
+        if (kind, field) in SUBLISTS and SUBLISTS[kind, field].is_field:
             self._permit(PERMISSIONS.get(SUBLISTS[kind, field].kind, ""))
             shown.setdefault(field, self.store.first_page(shown, field))
         elif field in EXPANDABLE.get(kind, ()):
-            if isinstance(shown.get(field), str):
-                if not (named := self.store.find(shown[field])):
-                    raise Refusal(400, f"{field} cannot be expanded: there is no '{shown[field]}'")
-                self._permit(PERMISSIONS[named["object"]])
-                shown[field] = self.store.show(named)
+            if field in shown:
+                shown[field] = self._expanded(shown[field])
         elif field not in shown or not isinstance(shown[field], dict | list | None):
             raise Refusal(400, f"{field} cannot be expanded")
         self._expand(shown.get(field), fields[1:], field)
+
+    def _expanded(self, value: Any) -> Any:
+        """Put an object in the place of its id, also in a list of ids."""
+        if isinstance(value, list):
+            return [self._expanded(each) for each in value]
+        if not isinstance(value, str):
+            return value
+        named = self.store.find(value)
+        if not named:
+            raise Refusal(400, f"'{value}' cannot be expanded: there is no such object")
+        self._permit(PERMISSIONS[named["object"]])
+        return self.store.show(named)
 
 
 def _parameters(query: list[tuple[str, str]]) -> Json:

@@ -1,14 +1,15 @@
-"""Invoices, their lines, and the attempts to collect them."""
+"""Invoices, their lines and what they ask for. To edit an open one, update it or add a line."""
 
-import secrets
+import math
 from typing import Any
 
 from receiver_dev.stand_in.payments import Payments
 from receiver_dev.stand_in.records import Subscription
-from receiver_dev.stand_in.shapes import DAY, Json
+from receiver_dev.stand_in.shapes import DAY, Json, unset
 from receiver_dev.stand_in.store import at
 
-TOTALS = ("amount_due", "amount_remaining", "subtotal", "total")
+SUMS = ("subtotal", "subtotal_excluding_tax", "total", "total_excluding_tax")
+TOTALS = ("amount_due", "amount_remaining", *SUMS)
 
 
 class Invoices(Payments):
@@ -47,7 +48,7 @@ class Invoices(Payments):
             if not price:
                 raise ValueError("A line needs a price or an amount")
             amount = price["unit_amount"] * quantity
-        details = {"invoice_item": f"ii_{secrets.token_hex(8)}", "proration": proration}
+        details = {"invoice_item": f"ii_{self.token()}", "proration": proration}
         details["subscription"] = at(invoice, "parent.subscription_details.subscription")
         about: Json = {"invoice": invoice["id"], "currency": invoice["currency"], "_owner": invoice["_owner"]}
         about |= {"amount": amount, "subtotal": amount, "quantity": quantity}
@@ -57,39 +58,57 @@ class Invoices(Payments):
             sold = {"price": price["id"], "product": price["product"]}
             about |= {"pricing": {"type": "price_details", "price_details": sold}}
             about |= {"description": at(self.find(price["product"]), "name")}
-        total = invoice["total"] + amount
-        invoice.update(subtotal=total, total=total, amount_due=max(total, 0), amount_remaining=max(total, 0))
+        self._raise(invoice, amount, *SUMS)
         return self.add("line_item", **about | fields)
 
-    def pay(self, invoice: Json) -> Json:
-        """Pay an invoice. Returns the charge, which only an invoice payment ties to it."""
-        payment, intent = self._open_payment(invoice)
-        charge = self._charge(intent)
-        self.capture(intent)
-        self._settle(invoice, payment)
-        return charge
+    def discount(self, line: Json, amount: int) -> None:
+        """Take a coupon's `amount` off a line, whose own `amount` stays as it is."""
+        invoice = self[line["invoice"]]
+        discount = self.add("discount", start=self.now(invoice), invoice=invoice["id"], _owner=invoice["_owner"])
+        taken = {"amount": amount, "discount": discount["id"]}
+        line["discount_amounts"].append(taken)
+        line["pretax_credit_amounts"].append(taken | {"type": "discount"})
+        invoice["discounts"].append(discount["id"])
+        invoice["total_discount_amounts"].append(taken)
+        invoice["total_pretax_credit_amounts"].append(taken | {"type": "discount"})
+        self._raise(invoice, -amount, "total", "total_excluding_tax")
 
-    def decline(self, invoice: Json, code: str = "insufficient_funds", final: bool = False) -> None:
-        """The bank declines the present attempt, with this decline code. After a `final` one, no other is planned."""
-        _, intent = self._open_payment(invoice)
-        self._charge(intent)
-        self._fail(intent, "card_declined", decline_code=code)
-        invoice.update(next_payment_attempt=None if final else self.now(invoice) + 3 * DAY)
+    def tax(self, line: Json, amount: int, inclusive: bool = False) -> None:
+        """Tax a line, after its discounts. Inclusive tax is part of the line's `amount`, and not of its `subtotal`."""
+        invoice = self[line["invoice"]]
+        if inclusive:
+            line.update(subtotal=line["subtotal"] - amount)
+            self._raise(invoice, -amount, "subtotal_excluding_tax", "total_excluding_tax")
+        else:
+            self._raise(invoice, amount, "total")
+        taxable = line["subtotal"] - sum(each["amount"] for each in line["discount_amounts"])
+        tax = {"amount": amount, "taxable_amount": taxable, "tax_behavior": "inclusive" if inclusive else "exclusive"}
+        tax |= {"type": "tax_rate_details", "taxability_reason": "standard_rated"}
+        line["taxes"].append(tax)
+        invoice["total_taxes"].append(tax)
 
-    def require_action(self, invoice: Json) -> Json:
-        """The bank wants the customer to confirm, as for 3-D Secure. Returns the PaymentIntent."""
-        _, intent = self._open_payment(invoice)
-        intent.update(status="requires_action", next_action={"type": "use_stripe_sdk"}, last_payment_error=None)
-        return intent
+    def lines(self, invoice: Json) -> list[Json]:
+        return self.children(invoice, "lines")
 
-    def void(self, invoice: Json) -> None:
-        now = self.now(invoice)
-        invoice.update(status="void", next_payment_attempt=None, auto_advance=False)
-        invoice["status_transitions"].update(voided_at=now)
-        for payment in self._open_payments(invoice):
-            payment.update(status="canceled", status_transitions={"canceled_at": now, "paid_at": None})
-            intent = self[payment["payment"]["payment_intent"]]
-            intent.update(status="canceled", canceled_at=now, cancellation_reason="void_invoice")
+    def fail_finalization(self, of: Subscription | Json) -> Json:
+        """A draft that Stripe cannot finalise, because it cannot tell where to tax the customer."""
+        error = {"type": "invalid_request_error", "code": "customer_tax_location_invalid"}
+        error |= {"message": "The customer's location is not recognised."}
+        unsent = unset("hosted_invoice_url invoice_pdf next_payment_attempt number")
+        invoice = self.invoice(of, status="draft", attempt_count=0, attempted=False, **unsent)
+        invoice.update(last_finalization_error=error)
+        invoice.update(automatic_tax={"enabled": True, "status": "requires_location_inputs"})
+        return invoice
+
+    def _raise(self, invoice: Json, amount: int, *totals: str) -> None:
+        """Add to these totals, and to what is owed if the total is among them."""
+        invoice.update({name: invoice[name] + amount for name in totals})
+        self._work_out_what_is_owed(invoice)
+
+    def _work_out_what_is_owed(self, invoice: Json) -> None:
+        from_balance = invoice["ending_balance"] - invoice["starting_balance"]
+        due = max(invoice["total"] - from_balance - invoice["pre_payment_credit_notes_amount"], 0)
+        invoice.update(amount_due=due, amount_remaining=max(due - invoice["amount_paid"], 0))
 
     def _draft(self, of: Subscription | Json, **fields: Any) -> Json:
         """An invoice with no lines yet."""
@@ -98,7 +117,7 @@ class Invoices(Payments):
         about = {"customer": customer["id"], "customer_email": customer["email"], "customer_name": customer["name"]}
         about |= {"test_clock": customer["test_clock"], "_owner": customer["_owner"], "created": now}
         about |= {"period_start": now, "period_end": now, "next_payment_attempt": now + 3 * DAY}
-        about |= {"number": secrets.token_hex(4).upper(), "hosted_invoice_url": "https://invoices.example.com/pay"}
+        about |= {"number": self.token(8).upper(), "hosted_invoice_url": "https://invoices.example.com/pay"}
         about |= {"invoice_pdf": f"https://invoices.example.com/{about['number']}.pdf"} | dict.fromkeys(TOTALS, 0)
         if isinstance(of, Subscription):
             details = {"subscription": of.id, "metadata": dict(of.subscription["metadata"])}
@@ -115,7 +134,8 @@ class Invoices(Payments):
         parent = _parent("subscription_item_details", details | {"proration": False})
         period = {"start": item["current_period_start"], "end": item["current_period_end"]}
         quantity = item.get("quantity") or 0  # A metered item has no quantity.
-        amount = 0 if trial else (item["price"]["unit_amount"] or 0) * quantity
+        pack = at(item, "price.transform_quantity.divide_by") or 1
+        amount = 0 if trial else (item["price"]["unit_amount"] or 0) * math.ceil(quantity / pack)
         self.line(invoice, item["price"], quantity=quantity, amount=amount, parent=parent, period=period)
 
     def _open_payments(self, invoice: Json) -> list[Json]:
@@ -127,24 +147,17 @@ class Invoices(Payments):
             payment, intent = waiting[0], self[waiting[0]["payment"]["payment_intent"]]
         else:
             intent = self.add("payment_intent", **{name: invoice[name] for name in ("customer", "currency", "_owner")})
+            intent.update(payment_details={"customer_reference": None, "order_reference": invoice["id"]})
             payment = self._invoice_payment(invoice, intent)
-        intent.update(amount=invoice["amount_due"])
-        payment.update(amount_requested=invoice["amount_due"])
+        intent.update(amount=invoice["amount_remaining"])
+        payment.update(amount_requested=invoice["amount_remaining"])
         return payment, intent
 
-    def _invoice_payment(self, invoice: Json, intent: Json) -> Json:
+    def _invoice_payment(self, invoice: Json, means: Json, **fields: Any) -> Json:
+        """Tie a PaymentIntent or a payment record to an invoice."""
         about = {"invoice": invoice["id"], "currency": invoice["currency"], "amount_requested": invoice["amount_due"]}
-        paid_by = {"type": "payment_intent", "payment_intent": intent["id"]}
-        return self.add("invoice_payment", payment=paid_by, _owner=invoice["_owner"], **about)
-
-    def _settle(self, invoice: Json, payment: Json | None) -> None:
-        """An invoice that asks for nothing is settled without a payment."""
-        now, due = self.now(invoice), invoice["amount_due"]
-        invoice.update(status="paid", amount_paid=due, amount_remaining=0, next_payment_attempt=None)
-        invoice.update(auto_advance=False)
-        invoice["status_transitions"].update(paid_at=now)
-        if payment:
-            payment.update(status="paid", amount_paid=due, status_transitions={"canceled_at": None, "paid_at": now})
+        paid_by = {"type": means["object"], means["object"]: means["id"]}
+        return self.add("invoice_payment", payment=paid_by, _owner=invoice["_owner"], **about | fields)
 
 
 def _parent(kind: str, details: Json) -> Json:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from receiver_dev.stand_in.refusal import Refusal, integer
 from receiver_dev.stand_in.shapes import Json
-from receiver_dev.stand_in.store import TIES, Store, at
+from receiver_dev.stand_in.store import ENDED, TIES, Store, at
 
 Test = Callable[[Json], bool]
 COMPARISONS = {"": operator.eq, "[gt]": operator.gt, "[gte]": operator.ge, "[lt]": operator.lt, "[lte]": operator.le}
@@ -26,10 +26,12 @@ def _resource(kind: str, filters: str) -> Resource:
 
 
 RESOURCES = {
+    "balance_transactions": _resource("balance_transaction", "created currency source type"),
     "charges": _resource("charge", "created customer payment_intent"),
     "checkout/sessions": _resource(
         "checkout.session", "created customer customer_details[email] payment_intent payment_link status subscription"
     ),
+    "credit_notes": _resource("credit_note", "created customer invoice"),
     "customers": _resource("customer", "created email test_clock"),
     "disputes": _resource("dispute", "created charge payment_intent"),
     "entitlements/features": _resource("entitlements.feature", "lookup_key"),
@@ -37,6 +39,7 @@ RESOURCES = {
     "invoice_payments": _resource("invoice_payment", "created invoice payment[payment_intent] payment[type] status"),
     "invoices": _resource("invoice", "created collection_method customer due_date status subscription"),
     "payment_intents": _resource("payment_intent", "created customer"),
+    "payment_methods": _resource("payment_method", "customer type"),
     "prices": _resource("price", "created active currency lookup_keys product recurring[interval] type"),
     "products": _resource("product", "created active ids shippable type url"),
     "refunds": _resource("refund", "created charge payment_intent"),
@@ -104,7 +107,7 @@ def _test(store: Store, kind: str, name: str, wanted: Any) -> Test:
         case "subscription", "status", "all":
             return lambda each: True
         case "subscription", "status", "ended":
-            return lambda each: each["status"] in ("canceled", "incomplete_expired")
+            return lambda each: each["status"] in ENDED
         case "subscription", "price", _:
             return lambda each: any(item["price"]["id"] == wanted for item in store.children(each, "items"))
     path, value = _path(kind, name), {"true": True, "false": False}.get(wanted.lower(), wanted)

@@ -1,15 +1,15 @@
 """Purchases through Checkout."""
 
-import time
 from collections.abc import Mapping
 from typing import Any
 
-from receiver_dev.stand_in.invoices import TOTALS, Invoices
+from receiver_dev.stand_in.invoices import TOTALS
 from receiver_dev.stand_in.records import Order
+from receiver_dev.stand_in.settlements import Settlements
 from receiver_dev.stand_in.shapes import ADDRESS, DAY, Json
 
 
-class Orders(Invoices):
+class Orders(Settlements):
     def order(
         self,
         account: str | None = None,
@@ -65,7 +65,7 @@ class Orders(Invoices):
     ) -> Json:
         buyer = customer or {"id": None, "email": "guest@example.com", "name": "Passing Guest"}
         total = sum(price["unit_amount"] or 0 for price in prices) * quantity
-        about = {"client_reference_id": account, "customer": buyer["id"], "expires_at": int(time.time()) + DAY}
+        about = {"client_reference_id": account, "customer": buyer["id"], "expires_at": self.time() + DAY}
         about |= {"amount_total": total, "amount_subtotal": total, "currency": prices[0]["currency"]}
         about["customer_details"] = {"email": buyer["email"], "name": buyer["name"], "address": None, "phone": None}
         session = self.add("checkout.session", **about | fields)
@@ -81,6 +81,9 @@ class Orders(Invoices):
         for item in self.children(session, "line_items"):
             self.line(invoice, item["price"], quantity=item["quantity"])
         invoice.update(dict.fromkeys(TOTALS, session["amount_total"]))
-        self._settle(invoice, self._invoice_payment(invoice, intent) if intent else None)
+        if intent:
+            self._receive(invoice, self._invoice_payment(invoice, intent))
+        else:
+            self._settle_if_covered(invoice)
         session.update(invoice=invoice["id"], invoice_creation={"enabled": True, "invoice_data": {}})
         return invoice

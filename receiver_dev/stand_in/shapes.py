@@ -29,6 +29,10 @@ def _zero(names: str) -> Json:
 
 # Each kind has the prefix of its ids, and its fields.
 SHAPES: dict[str, tuple[str, Json]] = {
+    "balance_transaction": (
+        "txn",
+        {"balance_type": "payments", "status": "available", "fee": 0, "fee_details": [], "available_on": 0},
+    ),
     "charge": (
         "ch",
         unset("balance_transaction description failure_code failure_message receipt_email shipping")
@@ -44,11 +48,24 @@ SHAPES: dict[str, tuple[str, Json]] = {
         | {"automatic_tax": {"enabled": False}, "custom_text": {}, "payment_method_types": ["card"], "expires_at": 0}
         | _empty("custom_fields shipping_options"),
     ),
+    "credit_note": (
+        "cn",
+        unset("customer_balance_transaction memo out_of_band_amount reason voided_at")
+        | {"status": "issued", "pdf": "https://invoices.example.com/credit.pdf", "metadata": {}}
+        | _zero("amount_shipping discount_amount")
+        | _empty("discount_amounts pretax_credit_amounts refunds total_taxes"),
+    ),
+    "credit_note_line_item": (
+        "cnli",
+        {"type": "custom_line_item", "discount_amount": 0} | _empty("discount_amounts pretax_credit_amounts tax_rates"),
+    ),
     "customer": (
         "cus",
-        unset("address description phone shipping test_clock")
+        unset("address default_source description phone shipping test_clock")
+        | {"invoice_settings": unset("custom_fields default_payment_method footer rendering_options")}
         | {"name": "Robin Buyer", "balance": 0, "delinquent": False, "metadata": {}, "preferred_locales": []},
     ),
+    "discount": ("di", {"source": {"type": "coupon", "coupon": None}, "end": None}),
     "dispute": (
         "dp",
         {"reason": "fraudulent", "status": "needs_response", "is_charge_refundable": False, "metadata": {}}
@@ -59,32 +76,39 @@ SHAPES: dict[str, tuple[str, Json]] = {
     "event": ("evt", {"pending_webhooks": 1, "request": unset("id idempotency_key")}),
     "invoice": (
         "in",
-        unset("account_name description due_date parent test_clock")
+        unset("account_name default_payment_method description due_date last_finalization_error parent test_clock")
         | {"status": "open", "attempt_count": 1, "attempted": True, "auto_advance": True, "metadata": {}}
         | {"billing_reason": "manual", "collection_method": "charge_automatically", "currency": "usd"}
         | {"status_transitions": unset("finalized_at marked_uncollectible_at paid_at voided_at")}
         | {"automatic_tax": {"enabled": False}, "issuer": {"type": "self"}, "payment_settings": {}}
-        | _zero("amount_overpaid amount_paid amount_shipping starting_balance")
+        | _zero("amount_overpaid amount_paid amount_paid_off_stripe amount_shipping ending_balance starting_balance")
         | _zero("post_payment_credit_notes_amount pre_payment_credit_notes_amount")
-        | _empty("default_tax_rates discounts"),
+        | _empty("default_tax_rates discounts total_discount_amounts total_pretax_credit_amounts total_taxes"),
     ),
     "invoice_payment": (
         "inpay",
         {"is_default": True, "status": "open", "amount_paid": None, "status_transitions": unset("canceled_at paid_at")},
     ),
     "item": ("li", {"amount_discount": 0, "amount_tax": 0, "metadata": {}}),
-    "line_item": ("il", unset("description parent pricing") | {"discountable": True, "discounts": [], "metadata": {}}),
+    "line_item": (
+        "il",
+        unset("description parent pricing")
+        | {"discountable": True, "metadata": {}}
+        | _empty("discount_amounts discounts pretax_credit_amounts taxes"),
+    ),
     "payment_intent": (
         "pi",
         unset("canceled_at cancellation_reason description last_payment_error latest_charge next_action")
-        | unset("payment_method receipt_email shipping")
+        | unset("payment_details payment_method receipt_email shipping")
         | {"status": "requires_payment_method", "capture_method": "automatic", "confirmation_method": "automatic"}
         | {"payment_method_types": ["card"], "metadata": {}}
         | _zero("amount_capturable amount_received"),
     ),
+    "payment_method": ("pm", {"type": "card", "metadata": {}}),
+    "payment_record": ("pr", {"reported_by": "self", "processor_details": {"type": "custom"}, "metadata": {}}),
     "price": (
         "price",
-        unset("lookup_key nickname recurring")
+        unset("lookup_key nickname recurring tiers_mode transform_quantity")
         | {"active": True, "billing_scheme": "per_unit", "type": "one_time", "metadata": {}},
     ),
     "product": (
@@ -98,7 +122,8 @@ SHAPES: dict[str, tuple[str, Json]] = {
     "subscription": (
         "sub",
         unset("cancel_at canceled_at default_payment_method ended_at latest_invoice pause_collection schedule")
-        | unset("pending_update test_clock trial_end trial_start")
+        | unset("default_source pending_update test_clock trial_end trial_start")
+        | {"trial_settings": {"end_behavior": {"missing_payment_method": "create_invoice"}}}
         | {"cancel_at_period_end": False, "collection_method": "charge_automatically", "metadata": {}}
         | {"cancellation_details": unset("comment feedback reason"), "billing_mode": {"type": "flexible"}}
         | {"automatic_tax": {"enabled": False}, "invoice_settings": {"issuer": {"type": "self"}}}
@@ -114,6 +139,9 @@ SHAPES: dict[str, tuple[str, Json]] = {
 }
 # Every stored object has `created` and `livemode`, but Stripe shows neither on some kinds.
 NOT_SHOWN = {
+    "balance_transaction": {"livemode"},
+    "credit_note_line_item": {"created"},
+    "discount": {"created", "livemode"},
     "entitlements.feature": {"created"},
     "item": {"created", "livemode"},
     "line_item": {"created"},

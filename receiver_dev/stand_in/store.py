@@ -1,7 +1,7 @@
 """The stand-in's objects, and how the API shows them. A field that starts with `_` is never shown."""
 
 import json
-import secrets
+import random
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -11,8 +11,10 @@ from typing import Any, NamedTuple, Self
 from receiver_dev.stand_in.shapes import NOT_SHOWN, SHAPES, Json, plan_of
 
 FIRST_PAGE = 10
+ENDED = ("canceled", "incomplete_expired")
 # Objects are indexed by the ids in these fields, so that a read takes no longer in a large account.
 TIES = (
+    "_note",
     "_product",
     "_session",
     "charge",
@@ -30,14 +32,23 @@ class Sublist(NamedTuple):
     parent_field: str
     url: str
     always_shown: bool = False
+    is_field: bool = True  # Some have a path of their own, but are no field of their parent.
+    newest_first: bool = False
 
 
 SUBLISTS = {
-    ("charge", "refunds"): Sublist("refund", "charge", "/v1/charges/{}/refunds"),
+    ("charge", "refunds"): Sublist("refund", "charge", "/v1/charges/{}/refunds", newest_first=True),
     ("checkout.session", "line_items"): Sublist("item", "_session", "/v1/checkout/sessions/{}/line_items"),
+    ("credit_note", "lines"): Sublist("credit_note_line_item", "_note", "/v1/credit_notes/{}/lines", True),
+    ("customer", "payment_methods"): Sublist(
+        "payment_method", "customer", "/v1/customers/{}/payment_methods", is_field=False, newest_first=True
+    ),
+    ("customer", "subscriptions"): Sublist(
+        "subscription", "customer", "/v1/customers/{}/subscriptions", newest_first=True
+    ),
     ("invoice", "lines"): Sublist("line_item", "invoice", "/v1/invoices/{}/lines", True),
     ("invoice", "payments"): Sublist("invoice_payment", "invoice", "/v1/invoice_payments?invoice={}"),
-    ("product", "features"): Sublist("product_feature", "_product", "/v1/products/{}/features"),
+    ("product", "features"): Sublist("product_feature", "_product", "/v1/products/{}/features", is_field=False),
     ("subscription", "items"): Sublist(
         "subscription_item", "subscription", "/v1/subscription_items?subscription={}", True
     ),
@@ -77,12 +88,20 @@ class Store:
     def __init__(self) -> None:
         self.livemode = False
         self.owner: str | None = None  # New objects belong to this connected account.
+        self.behind = 0  # What happens is dated this many seconds ago.
+        self.random = random.Random()  # Seed it to get the same ids on each run.
         self._kinds: defaultdict[str, dict[str, Json]] = defaultdict(dict)
         self._tied: defaultdict[tuple[str, str], dict[str, Json]] = defaultdict(dict)
 
+    def time(self) -> int:
+        return int(time.time()) - self.behind
+
+    def token(self, length: int = 16) -> str:
+        return self.random.randbytes(length // 2).hex()
+
     def add(self, kind: str, /, **fields: Any) -> Json:
         prefix, shape = SHAPES[kind]
-        common = {"id": f"{prefix}_{secrets.token_hex(8)}", "object": kind, "created": int(time.time())}
+        common = {"id": f"{prefix}_{self.token()}", "object": kind, "created": self.time()}
         made = Stored(common, livemode=self.livemode, _owner=self.owner, **self.show(shape))
         made.changed = self._index
         made.update(fields)
@@ -119,11 +138,18 @@ class Store:
         sublist = SUBLISTS[parent["object"], field]
         return self.tied(sublist.kind, sublist.parent_field, parent["id"])
 
+    def listed(self, parent: Json, field: str) -> list[Json]:
+        """The children as the API lists them. A customer shows only its current subscriptions."""
+        children = self.children(parent, field)
+        if field == "subscriptions":
+            children = [each for each in children if each["status"] not in ENDED]
+        return children[::-1] if SUBLISTS[parent["object"], field].newest_first else children
+
     def page(self, objects: list[Json], url: str, limit: int = FIRST_PAGE) -> Json:
         return {"object": "list", "data": self.show(objects[:limit]), "has_more": len(objects) > limit, "url": url}
 
     def first_page(self, parent: Json, field: str) -> Json:
-        return self.page(self.children(parent, field), SUBLISTS[parent["object"], field].url.format(parent["id"]))
+        return self.page(self.listed(parent, field), SUBLISTS[parent["object"], field].url.format(parent["id"]))
 
     def show(self, value: Any) -> Any:
         """A copy, as the API gives it."""

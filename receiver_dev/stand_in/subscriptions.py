@@ -6,10 +6,9 @@ from typing import Any
 from receiver_dev.stand_in.orders import Orders
 from receiver_dev.stand_in.records import Subscription
 from receiver_dev.stand_in.shapes import DAY, Json
-from receiver_dev.stand_in.store import at
+from receiver_dev.stand_in.store import ENDED, at
 
 DAYS = {"day": 1, "week": 7, "month": 30, "year": 365}
-ENDED = ("canceled", "incomplete_expired")
 Happened = list[tuple[str, Json]]  # Each is an event's type and its object.
 
 
@@ -64,6 +63,15 @@ class Subscriptions(Orders):
     def cancel(self, subscription: Subscription) -> None:
         now = self.now(subscription.subscription)
         subscription.subscription.update(status="canceled", canceled_at=now, ended_at=now)
+
+    def change_plan(self, subscription: Subscription, price: Json, quantity: int = 1) -> None:
+        """Put another price in the place of the first item's. The period starts again if the interval differs."""
+        item = subscription.items[0]
+        if _period(price) != _period(item["price"]):
+            now = self.now(subscription.subscription)
+            item.update(current_period_start=now, current_period_end=now + _period(price))
+        item.update(price=price, quantity=quantity)
+        subscription.products = {each["price"]["product"] for each in subscription.items}
 
     def pause_collection(self, subscription: Subscription, behavior: str | None = "void") -> None:
         """The status stays as it is. `None` resumes."""
@@ -131,9 +139,10 @@ class Subscriptions(Orders):
         if invoice["amount_due"]:
             charge = self.pay(invoice)
             happened = [("charge.succeeded", charge), ("payment_intent.succeeded", self[charge["payment_intent"]])]
+            happened.append(("invoice_payment.paid", self.children(invoice, "payments")[-1]))
         else:
-            self._settle(invoice, None)
-        return [*happened, ("invoice.paid", invoice), ("invoice.payment_succeeded", invoice)]
+            self._settle_if_covered(invoice)
+        return happened + [(f"invoice.{name}", invoice) for name in ("updated", "paid", "payment_succeeded")]
 
 
 def _period(price: Json) -> int:

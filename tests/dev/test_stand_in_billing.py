@@ -161,3 +161,70 @@ def test_filters_follow_a_field_that_a_test_assigns_but_not_on_a_copy(account, a
     copy.deepcopy(order.session)["customer"] = order.customer["id"]
     assert ids(api.checkout.sessions.list({"customer": other["id"]})) == [order.id]
     assert ids(api.checkout.sessions.list({"customer": order.customer["id"]})) == []
+
+
+def test_one_read_can_bring_a_whole_order(account, api):
+    order = account.order(items=11)
+    refunds = [account.refund(order.charge, 100)["id"] for _ in range(2)]
+    expand = ["data.line_items.data.price", "data.payment_intent.latest_charge.refunds", "data.customer.subscriptions"]
+    account.cancel(account.subscription(customer=order.customer, checkout=False))
+    current = account.subscription(customer=order.customer, checkout=False)
+    (session,) = api.checkout.sessions.list({"customer": order.customer["id"], "expand": expand}).data
+    assert (len(session.line_items.data), session.line_items.has_more) == (10, True)
+    assert ids(session.payment_intent.latest_charge.refunds) == refunds[::-1]
+    assert ids(session.customer.subscriptions) == [current.id]
+
+
+def test_an_old_api_version_releases_the_rest_of_a_capture_as_a_refund(account, api):
+    order = account.order(amount=3000, manual=True)
+    account.capture(order.intent, 1000, by_refund=True)
+    assert [order.charge[name] for name in ("amount_captured", "amount_refunded", "refunded")] == [1000, 2000, False]
+    account.refund(order.charge)
+    refunds = api.refunds.list({"charge": order.charge["id"], "expand": ["data.balance_transaction"]})
+    booked = [(each.amount, each.balance_transaction.reporting_category) for each in refunds]
+    assert (booked, order.charge["refunded"]) == ([(1000, "refund"), (2000, "partial_capture_reversal")], True)
+
+
+@pytest.mark.parametrize(
+    ("act", "status", "due", "paid", "payments"),
+    [
+        (lambda s, bill: s.pay_part(bill, 400), "open", 1000, 400, ["open", "paid"]),
+        (lambda s, bill: (s.pay_part(bill, 400), s.pay(bill)), "paid", 1000, 1000, ["paid", "paid"]),
+        (lambda s, bill: s.pay_from_balance(bill), "paid", 0, 0, ["canceled"]),
+        (lambda s, bill: (s.pay_from_balance(bill, 300), s.pay(bill)), "paid", 700, 700, ["paid"]),
+        (lambda s, bill: s.pay_out_of_band(bill), "paid", 1000, 1000, ["canceled", "paid"]),
+        (lambda s, bill: s.debit(bill), "open", 1000, 0, ["open"]),
+        (lambda s, bill: s.credit(bill), "paid", 0, 0, ["canceled"]),
+        (lambda s, bill: s.credit(bill, 300), "open", 700, 0, ["open"]),
+        (lambda s, bill: s.void_credit(s.credit(bill, 300)), "open", 1000, 0, ["open"]),
+        (lambda s, bill: s.line(bill, amount=50), "open", 1050, 0, ["open"]),
+    ],
+)
+def test_an_invoices_amounts_follow_what_happens_to_it(act, status, due, paid, payments):
+    account = StandIn()
+    bill = account.invoice(account.customer(), 1000)
+    act(account, bill)
+    shown = [bill[name] for name in ("status", "amount_due", "amount_paid", "amount_remaining")]
+    assert shown == [status, due, paid, due - paid]
+    assert [each["status"] for each in account.children(bill, "payments")] == payments
+
+
+def test_a_credit_note_after_payment_is_refunded_or_goes_to_the_balance(account, api):
+    customer = account.customer()
+    bill = account.invoice(customer, 1000)
+    charge = account.pay(bill)
+    account.credit(bill, 700, refund=300)
+    (note,) = api.credit_notes.list({"invoice": bill["id"], "expand": ["data.refunds.refund"]}).data
+    assert (note.type, note.refunds[0].refund.amount, charge["amount_refunded"]) == ("post_payment", 300, 300)
+    assert (bill["post_payment_credit_notes_amount"], bill["amount_paid"], customer["balance"]) == (700, 1000, -400)
+    assert api.payment_intents.retrieve(charge["payment_intent"]).payment_details.order_reference == bill["id"]
+
+
+@pytest.mark.parametrize(("inclusive", "total", "untaxed"), [(False, 1000, 900), (True, 900, 800)])
+def test_a_discount_and_a_tax_change_an_invoices_totals(inclusive, total, untaxed):
+    account = StandIn()
+    bill = account.invoice(account.customer(), 1000)
+    (line,) = account.lines(bill)
+    account.discount(line, 100)
+    account.tax(line, 100, inclusive)
+    assert (bill["amount_due"], bill["total_excluding_tax"], line["amount"]) == (total, untaxed, 1000)

@@ -79,10 +79,12 @@ def _with_lists(node):
 
 
 def _expands(annotation, module, path):
-    """An id can be expanded, and so can an object or a list that is left out unless it is asked for."""
+    """Ids can be expanded, and so can an object or a list that is left out unless it is asked for."""
     if len(path) > DEEPEST_EXPANSION:
         return False
     allowed = options(annotation, module)
+    if not path and get_origin(allowed[0]) is list and _expands(get_args(allowed[0])[0], module, path):
+        return True
     if not path:
         return any(map(_holds_objects, allowed)) and bool({str, type(None)} & set(allowed))
     for each in allowed:
