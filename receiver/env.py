@@ -1,14 +1,10 @@
 """Reads settings from the environment and `.env`. A complaint names the variable and never quotes its value."""
 
-import io
 import math
-import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from urllib.parse import urlsplit
 
 from dotenv import find_dotenv, load_dotenv
-from dotenv.parser import parse_stream
 
 
 class SettingsError(Exception):
@@ -20,26 +16,12 @@ class SettingsError(Exception):
 def load() -> None:
     """Add the nearest `.env` to the environment, which wins where both set a name."""
     path = find_dotenv(usecwd=True)
-    if not path or os.environ.get("PYTHON_DOTENV_DISABLED") == "1":
-        return
     try:
-        text = Path(path).read_text("utf-8-sig")
-        if line := _first_bad_line(text):
-            raise SettingsError(f"{path} cannot be read at line {line}: write NAME=value, and close each quote.")
-        load_dotenv(stream=io.StringIO(text))
+        load_dotenv(path, encoding="utf-8-sig")
     except ValueError:
         raise SettingsError(f"{path} is not UTF-8 text: save it as UTF-8.") from None
     except OSError as error:
         raise SettingsError(f"{path} cannot be read: {error.strerror}.") from None
-
-
-def _first_bad_line(text: str) -> int | None:
-    """python-dotenv skips such a line, and a skipped secret is a source that is silently off."""
-    for binding in parse_stream(io.StringIO(text)):
-        if binding.error or (binding.key and binding.value is None):
-            statement, line = binding.original  # which starts with the blank lines before it
-            return line + statement.removesuffix(statement.lstrip()).count("\n")
-    return None
 
 
 class Reader:

@@ -1,106 +1,97 @@
 """Sends the log's errors to Sentry, if SENTRY_DSN is set.
 
-A report is built from the log line, which never holds a payload or a secret, and from the exception's type and frames.
-The SDK's own integrations stay off, because they would add the exception's text, local variables and request bodies.
+A report holds the log line, which never has a payload or a secret, and the exception's type and frames.
 """
 
 import functools
 import logging
+import os
 import time
-import traceback
 from collections import Counter
-from typing import TYPE_CHECKING, Any, cast
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
-from receiver import errors, logs, settings
-from receiver.env import SettingsError
+from receiver import env, errors, logs, settings
 
 if TYPE_CHECKING:
-    from sentry_sdk import Client
-    from sentry_sdk.types import Event
+    from sentry_sdk.types import Event, Hint
 
-# One bug or outage would otherwise spend a month's quota. This counts for each process and each kind of error.
-MOST_AN_HOUR = 10
-
-
-class Handler(logging.Handler):
-    def __init__(self) -> None:
-        super().__init__(logging.WARNING)
-        self.hour, self.sent = 0, Counter[tuple[str, ...]]()
-        self.client: Client | None = None
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if not (logs.exception_of(record) or record.levelno >= logging.ERROR) or not _dsn():
-            return
-        report = _report(record)
-        if self._may_send(tuple(report["fingerprint"])):
-            self.client = self.client or _client()
-            self.client.capture_event(cast("Event", report))  # A thread of the SDK sends it, so nothing waits here.
-
-    def flush(self) -> None:
-        if self.client:
-            self.client.flush()
-
-    def _may_send(self, kind: tuple[str, ...]) -> bool:
-        if (hour := int(time.monotonic() // 3600)) != self.hour:
-            self.hour = hour
-            self.sent.clear()
-        self.sent[kind] += 1
-        return self.sent[kind] <= MOST_AN_HOUR
+MOST_AN_HOUR = 10  # One bug or outage would otherwise spend a month's quota. Each process counts for each error.
 
 
 @functools.cache
 def install() -> None:
+    with suppress(env.SettingsError, ValueError):  # The check of the settings names a bad `.env` or DSN.
+        env.load()
+        if dsn := os.environ.get("SENTRY_DSN", "").strip():
+            _start(dsn)
+
+
+def _start(dsn: str) -> None:
+    import sentry_sdk  # Only those who use Sentry pay for its memory.
+    from sentry_sdk.integrations.logging import EventHandler
+
+    # The SDK's integrations stay off, because they would add request bodies, queries and other log lines.
+    sentry_sdk.init(
+        dsn,
+        before_send=_without_private_text,
+        default_integrations=False,
+        auto_session_tracking=False,
+        attach_stacktrace=False,
+        data_collection={"stack_frame_variables": False, "frame_context_lines": 0},
+    )
+    client = sentry_sdk.get_client()
+
+    class Handler(EventHandler):
+        def emit(self, record: logging.LogRecord) -> None:
+            # A processor may call `init` again, and its client would add local variables and breadcrumbs.
+            with sentry_sdk.isolation_scope() as scope:
+                scope.clear()
+                scope.set_client(client)
+                super().emit(record)
+
+        def flush(self) -> None:
+            client.flush()
+
+    handler = Handler(logging.WARNING)
+    handler.addFilter(is_worth_a_report)
     # Flask logs to "receiver" too. The owner's loggers are left out, since their lines may quote a payload.
-    handler = Handler()
     for name in ("receiver", "gunicorn.error"):
         logging.getLogger(name).addHandler(handler)
 
 
-def _dsn() -> str:
-    try:
-        return settings.current().sentry_dsn
-    except SettingsError:
-        return ""
+def is_worth_a_report(record: logging.LogRecord) -> bool:
+    if record.levelno < logging.ERROR and not logs.exception_of(record):
+        return False
+    reported = _reported_in(hour=int(time.monotonic() // 3600))
+    reported[_kind(record)] += 1
+    return reported[_kind(record)] <= MOST_AN_HOUR
 
 
-def _client() -> "Client":
-    from sentry_sdk import Client  # This is imported late, so that only those who use Sentry pay for its memory.
-
-    return Client(
-        _dsn(),
-        default_integrations=False,
-        auto_enabling_integrations=False,
-        auto_session_tracking=False,
-        attach_stacktrace=False,
-    )
+@functools.lru_cache(maxsize=1)
+def _reported_in(hour: int) -> Counter[str]:
+    return Counter()
 
 
-def _report(record: logging.LogRecord) -> dict[str, Any]:
+def _kind(record: logging.LogRecord) -> str:
+    """Every attempt that one bug fails belongs to one issue in Sentry, whether it is retried or is the last."""
+    fields = logs.fields_of(record)
+    return str(fields.get("error") or fields["msg"])
+
+
+def _without_private_text(report: "Event", hint: "Hint") -> "Event":
+    from sentry_sdk.utils import event_from_exception
+
+    if not (record := hint.get("log_record")):  # The owner's own code has made this report.
+        return report
     tags = {name: str(value)[:200] for name, value in logs.fields_of(record).items() if value is not None}
     what = tags.pop("msg")
-    report: dict[str, Any] = {
-        "level": record.levelname.lower(),
-        "message": what,
-        "tags": tags,
-        # Every attempt that one bug fails belongs to one issue in Sentry, whether it is retried or is the last.
-        "fingerprint": [tags.get("error", what)],
-    }
+    report.update({"logentry": {"message": what}, "tags": tags, "fingerprint": [_kind(record)], "extra": {}})
     if error := logs.exception_of(record):
-        report["exception"] = {"values": [_described(error, what)]}
+        described, _ = event_from_exception(error)
+        frames = described["exception"]["values"][-1].get("stacktrace")
+        value = f"{what}: {errors.kind(error)}"
+        report["exception"] = {"values": [{"type": errors.name(error), "value": value, "stacktrace": frames}]}
     if tags.keys() >= {"source", "id"}:  # The event's page shows the error's text, which the report leaves out.
-        report["extra"] = {"dashboard": settings.current().admin_link("event", source=tags["source"], id=tags["id"])}
+        report["extra"]["dashboard"] = settings.current().admin_link("event", source=tags["source"], id=tags["id"])
     return report
-
-
-def _described(error: BaseException, what: str) -> dict[str, Any]:
-    frames = [
-        {
-            "abs_path": frame.f_code.co_filename,
-            "module": frame.f_globals.get("__name__"),
-            "function": frame.f_code.co_name,
-            "lineno": line,
-            "in_app": not frame.f_code.co_filename.startswith(errors.LIBRARIES),
-        }
-        for frame, line in traceback.walk_tb(error.__traceback__)
-    ]
-    return {"type": errors.name(error), "value": f"{what}: {errors.kind(error)}", "stacktrace": {"frames": frames}}

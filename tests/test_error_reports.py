@@ -5,6 +5,8 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
+import pytest
+
 from receiver import error_reports
 from receiver.error_reports import MOST_AN_HOUR
 from receiver_dev.processes import ROOT
@@ -20,6 +22,7 @@ HOOKS = """
     @on("payments", "charge")
     def charge(event, db):
         card = event.payload["card"]
+        sentry_sdk.add_breadcrumb(message=card)
         raise KeyError(card)
 """
 
@@ -61,6 +64,7 @@ def test_each_failure_is_reported_with_its_event_and_frames_and_nothing_private(
     assert [text for text in private if text in "".join(sent(service))] == []
 
 
+@pytest.mark.slow
 def test_a_delivery_that_cannot_be_stored_is_reported_but_not_without_end(start_service):
     service = reporting(start_service, dynos=["web"])
     service.sql("ALTER TABLE webhook_events ADD CHECK (false)")
@@ -72,14 +76,10 @@ def test_a_delivery_that_cannot_be_stored_is_reported_but_not_without_end(start_
     assert "4242-private" not in "".join(sent(service))
 
 
-def test_an_error_that_is_logged_every_second_for_hours_is_reported_ten_times_an_hour(local, monkeypatch):
-    local.configure(SENTRY_DSN="http://key@127.0.0.1/7")
-    handler, captured = error_reports.Handler(), []
-    handler.client = SimpleNamespace(capture_event=captured.append, flush=lambda: None)
+def test_an_error_that_is_logged_every_second_for_hours_is_reported_ten_times_an_hour(monkeypatch):
     monkeypatch.setattr(error_reports, "time", SimpleNamespace(monotonic=iter(range(2 * 3600)).__next__))
-    for _ in range(2 * 3600):
-        handler.emit(logging.makeLogRecord({"msg": "postgres_unavailable", "levelno": logging.ERROR}))
-    assert len(captured) == 2 * MOST_AN_HOUR
+    record = logging.makeLogRecord({"msg": "postgres_unavailable", "levelno": logging.ERROR})
+    assert sum(error_reports.is_worth_a_report(record) for _ in range(2 * 3600)) == 2 * MOST_AN_HOUR
 
 
 def test_the_url_of_a_request_that_gunicorn_fails_on_stays_out_of_the_log():

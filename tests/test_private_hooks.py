@@ -2,11 +2,9 @@
 
 import importlib.metadata
 import inspect
-import io
 import tomllib
 
 import pytest
-from dotenv.parser import parse_stream
 from gunicorn.workers.gthread import ThreadWorker
 from rq import SimpleWorker
 from rq.cli.workers import worker as rq_worker
@@ -40,14 +38,9 @@ def test_rq_still_has_the_parts_that_we_call_in_place_of_its_loop():
     assert {*rq_options.OBEYED, *rq_options.REFUSED} <= {option.name for option in rq_worker.params}
 
 
-def test_dotenv_still_says_which_line_it_could_not_read():
-    good, bad = parse_stream(io.StringIO("A=1\nnot a setting\n"))
-    assert (good.error, good.key, good.value, bad.error, bad.original.line) == (False, "A", "1", True, 2)
-
-
-@pytest.mark.parametrize("package", ["gunicorn", "rq", "python-dotenv"])
+@pytest.mark.parametrize("package", ["gunicorn", "rq"])
 def test_these_packages_are_held_to_the_minor_version_that_is_tested(package):
     required = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     major, minor, *_ = importlib.metadata.version(package).split(".")
-    (line,) = [each for each in required if each.startswith((f"{package}>", f"{package}["))]
+    (line,) = [each for each in required if each.startswith(f"{package}>")]
     assert line.endswith(f"<{major}.{int(minor) + 1}")

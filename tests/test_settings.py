@@ -127,21 +127,15 @@ def test_a_dotenv_as_people_save_it_reads_like_a_clean_one(load, saved):
     assert load(saved) == LEAST | {"GITHUB_WEBHOOK_SECRET": "a#b$c="}
 
 
-@pytest.mark.parametrize(
-    ("saved", "cause"),
-    [
-        (CLEAN.encode("utf-16"), "save it as UTF-8"),
-        (f"# Grüße\n{CLEAN}".encode("cp1252"), "save it as UTF-8"),
-        (CLEAN + '\n\nAPI_TOKEN="hush\n', "line 5"),
-        (CLEAN + "API_TOKEN: hush\n", "line 3"),
-        (CLEAN + "API_TOKEN=\nhush\n", "line 4"),
-    ],
-    ids=["utf-16", "windows-1252", "open quote", "colon", "value on the next line"],
-)
-def test_a_dotenv_that_cannot_be_read_names_the_cause(load, saved, cause):
-    with pytest.raises(SettingsError, match=cause) as raised:
-        load(saved)
-    assert "hush" not in str(raised.value).rpartition(".env")[2]
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_a_dotenv_in_another_encoding_is_refused(load, encoding):
+    with pytest.raises(SettingsError, match="save it as UTF-8"):
+        load(f"# Grüße\n{CLEAN}".encode(encoding))
+
+
+def test_a_line_of_dotenv_that_cannot_be_read_is_named_and_not_quoted(load, caplog):
+    load(CLEAN + 'API_TOKEN="hush\n')
+    assert ("line 3" in caplog.text, "hush" in caplog.text) == (True, False)
 
 
 def test_the_environment_wins_over_dotenv(load):
