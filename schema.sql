@@ -95,8 +95,15 @@ CREATE TABLE webhook_targets (
     failed_ids    text[] NOT NULL DEFAULT '{}',    -- the messages that have failed since; at ten, only probes are sent
     last_error    text,
     probe_at      timestamptz,
-    alerted       boolean NOT NULL DEFAULT false,  -- an alert has said that it is failing
     PRIMARY KEY (channel, target)
+);
+
+-- The troubles that are going on, such as an outage at Stripe, and when a person was last told of each.
+CREATE TABLE webhook_incidents (
+    name       text PRIMARY KEY,
+    since      timestamptz NOT NULL DEFAULT now(),
+    failing_at timestamptz NOT NULL DEFAULT now(),  -- when it was last seen failing
+    alerted_at timestamptz
 );
 
 -- Times and counts that all processes share: the heartbeat, whose turn a chore is, throttles.

@@ -9,7 +9,7 @@ from redis import RedisError
 from receiver import plugins, settings
 from receiver.admin import chart, concerns, login
 from receiver.database import reading
-from receiver.monitoring import health, rejected, rejections
+from receiver.monitoring import health, rejected, rejections, writable
 
 blueprint = login.section("overview", __name__)
 
@@ -28,7 +28,7 @@ def show() -> str:
             notices, today = rejected.notices(db), rejections.recent(rejected.HOURS)
     return render_template(
         "admin/overview.html",
-        concerns=concerns.find(now, configured, notices, reading.is_read_only()),
+        concerns=concerns.find(now, configured, notices, writable.is_read_only(writable.write_error())),
         health=now,
         chart=hours and chart.lay_out(hours),
         configured=configured,

@@ -65,7 +65,8 @@ def check_postgres() -> Iterator[Finding]:
                 yield from map(_blocked, locks)
                 return
             now = health.read(db)
-        writable.try_to_write()
+        if refusal := writable.write_error():
+            raise refusal
     except DATABASE_ERRORS as error:
         yield Finding("fail", "Postgres", postgres_problem(error), "Until that is fixed, deliveries get 503.")
         return

@@ -4,7 +4,7 @@ import click
 
 from receiver.cli.base import Command
 from receiver.jobs import attempt, loading, pruning, watchdog
-from receiver.monitoring import dead_alerts, held_alerts
+from receiver.monitoring import alerts
 from receiver.words import counted
 
 
@@ -25,8 +25,8 @@ def sweep() -> None:
     loading.load()
     watchdog.armed = True
     attempts = attempt.work_due()
-    dead_alerts.summarise()
-    held_alerts.look()
+    alerts.summarise_dead()
+    alerts.look_for_held()
     click.echo(f"Made {counted(attempts, 'attempt')} at events, and tried {counted(deliver_due(), 'outbox message')}.")
 
 

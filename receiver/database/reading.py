@@ -18,7 +18,6 @@ BEGIN = text(f"""
     SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY;
     SET LOCAL statement_timeout = '{TIME_LIMIT}s'; SET LOCAL lock_timeout = '500ms'; SET LOCAL jit = off
 """)
-READ_ONLY = text("SELECT pg_is_in_recovery() OR current_setting('default_transaction_read_only')::bool")
 T = TypeVar("T")
 Columns = Iterable[ColumnElement[Any]]
 Record = Row[*tuple[Any, ...]]
@@ -54,15 +53,6 @@ def unless_locked(db: Connection, read: Callable[[], T]) -> T | None:
             raise
     db.execute(text("SET LOCAL lock_timeout = '10ms'"))  # The rest of the page need not wait for the same lock again.
     return None
-
-
-def is_read_only() -> bool:
-    with database().connect() as db:
-        if not db.scalar(READ_ONLY):
-            return False
-    database().dispose()  # A connection that was opened during a read-only spell outlasts it, so we ask a new one.
-    with database().connect() as db:
-        return bool(db.scalar(READ_ONLY))
 
 
 def window(query: Select[Any], order: Columns, after: Cursor | None, size: int, rising: bool = False) -> Select[Any]:

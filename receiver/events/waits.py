@@ -6,7 +6,6 @@ from sqlalchemy import Connection, text
 
 from receiver.database import timestamps
 from receiver.events import EventId
-from receiver.settings import MAX_ATTEMPTS
 
 # Leaving out what is due already keeps these queries cheap during an ordinary backlog.
 NOT_DUE = "waiting_for = :service AND due_at > now()"
@@ -54,10 +53,3 @@ def take_success(db: Connection, service: str) -> bool:
     succeeded = timestamps.get(db, f"succeeded {service}") is not None
     timestamps.clear(db, f"succeeded {service}")
     return succeeded
-
-
-def give_back_attempts(db: Connection) -> list[EventId]:
-    """Version 0.1.0 spent attempts on outages and counted them in `outages`. Return those to the events that died."""
-    which = f"due_at IS NULL AND processed_at IS NULL AND outages > 0 AND attempts >= {MAX_ATTEMPTS}"
-    change = ", attempts = greatest(attempts - outages, 0), outages = 0, reported = true"
-    return [EventId(*row) for row in db.execute(text(CHANGE.format(change=change, which=which)))]

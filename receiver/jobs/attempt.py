@@ -17,7 +17,7 @@ from receiver.events.attempts import Claim, Failure, LeaseLost
 from receiver.events.large_event import LargeEvent
 from receiver.events.turns import Turns
 from receiver.jobs import watchdog
-from receiver.monitoring import dead_alerts
+from receiver.monitoring import alerts
 from receiver.outbox import forward, messages
 
 SHORTEST_WAIT, LONGEST_WAIT = 2, 3600  # A postponed event waits as long as it has so far, within these seconds.
@@ -170,7 +170,7 @@ def _fail(claim: Claim, failure: Failure, final: bool, error: BaseException | No
     with database().begin() as db:
         attempts.fail(db, claim, failure, wait)
         if dead:
-            dead_alerts.report(db, claim, failure)
+            alerts.report_dead(db, claim, failure)
     if dead:
         logs.error("dead", **_about(claim), error=error or failure.kind)
     else:

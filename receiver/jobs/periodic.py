@@ -14,8 +14,7 @@ from receiver.database.engine import database, make_pools, redis
 from receiver.events import value_index
 from receiver.jobs import pruning
 from receiver.jobs.attempt import stopping
-from receiver.monitoring import dead_alerts, heartbeat, held_alerts, hourly_counts, outages, rejection_alerts
-from receiver.monitoring.database_alerts import DatabaseWatch
+from receiver.monitoring import alerts, heartbeat, hourly_counts, outages
 from receiver.outbox.outages import watch_targets
 from receiver.outbox.sender import Sender
 from receiver.plugins import PeriodicTask
@@ -33,12 +32,11 @@ def run() -> None:
         PeriodicTask(watch_targets, tick),
         PeriodicTask(scheduler.enqueue_scheduled_jobs, lambda: 0.5),
         PeriodicTask(heartbeat.beat, tick),
-        PeriodicTask(DatabaseWatch().watch_database, tick),
-        PeriodicTask(dead_alerts.summarise, tick),
-        PeriodicTask(held_alerts.look, tick),
-        PeriodicTask(rejection_alerts.look, tick),
+        PeriodicTask(alerts.look_at_postgres, tick),
+        PeriodicTask(alerts.summarise_dead, tick),
+        PeriodicTask(alerts.look_for_held, tick),
+        PeriodicTask(alerts.look_for_rejections, tick),
         PeriodicTask(outages.watch, outages.pause),
-        PeriodicTask(outages.requeue_dead_from_old_release, lambda: 60),
         PeriodicTask(roll_up_hourly_counts, lambda: 10),
         PeriodicTask(value_index.extend, lambda: value_index.PAUSE),
         PeriodicTask(prune_daily, lambda: 600),

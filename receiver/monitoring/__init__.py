@@ -1,1 +1,1 @@
-"""Health figures, metrics, and the alerts about dead events and rejected requests."""
+"""Health figures, metrics, and the incidents that the worker looks for."""

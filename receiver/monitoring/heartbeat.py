@@ -3,12 +3,12 @@
 import time
 from contextlib import suppress
 
-from psycopg2.errorcodes import READ_ONLY_SQL_TRANSACTION
 from redis import RedisError
 from sqlalchemy import Connection
 
-from receiver.database import problems, timestamps
+from receiver.database import timestamps
 from receiver.database.engine import DATABASE_ERRORS, outbox_database, redis
+from receiver.monitoring import writable
 
 EVERY = 5
 KEY = "webhook-receiver:heartbeat"
@@ -19,7 +19,7 @@ def beat() -> None:
         with outbox_database().begin() as db:  # No connection of this pool ever waits for webhook_events.
             timestamps.put(db, timestamps.HEARTBEAT)
     except DATABASE_ERRORS as error:
-        if problems.sqlstate(error) != READ_ONLY_SQL_TRANSACTION:
+        if not writable.is_read_only(error):
             raise
         redis().set(KEY, time.time(), ex=12 * EVERY)
 

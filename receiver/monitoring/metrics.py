@@ -13,7 +13,7 @@ from redis import RedisError
 from receiver import settings
 from receiver.database import reading, timestamps
 from receiver.events.search import STATES
-from receiver.monitoring import destination_metrics, health, rejections
+from receiver.monitoring import health, rejections, writable
 from receiver.monitoring.health import Health
 from receiver.monitoring.rejected import CAUSES
 
@@ -25,7 +25,8 @@ class Collector:
         with reading.snapshot() as db:
             now = health.read(db)
             installed_for = (now.now - timestamps.installation(db).installed_at).total_seconds()
-        yield Gauge("webhook_postgres_read_only", "1 if Postgres takes no writes.", reading.is_read_only())
+        read_only = writable.is_read_only(writable.write_error())
+        yield Gauge("webhook_postgres_read_only", "1 if Postgres takes no writes.", read_only)
         yield Gauge("webhook_events_locked", "1 if another session has locked webhook_events.", now.locked)
         if not now.locked:  # The series are left out, because a 0 would say that nothing is wrong.
             yield from _events(now)
@@ -36,7 +37,7 @@ class Collector:
             installed_for if now.heartbeat_age is None else now.heartbeat_age,
         )
         yield from _outbox(now)
-        yield from destination_metrics.collect(now.outbox, now.now)
+        yield from _destinations(now)
         yield from _rejections()
 
 
@@ -64,6 +65,26 @@ def _outbox(now: Health) -> Iterator[Metric]:
         ages = ((now.now - destination.oldest).total_seconds() for destination in destinations if destination.oldest)
         oldest.add_metric([channel], max([0, *ages]))
     yield from (unsent, oldest)
+
+
+def _destinations(now: Health) -> Iterator[Metric]:
+    """The hosts of `stage_call` have no series, since a sender's text may name them."""
+
+    def gauge(name: str, meaning: str, *labels: str) -> Gauge:
+        return Gauge(f"webhook_destination_{name}", meaning, labels=["destination", *labels])
+
+    unsent = gauge("messages", "Messages that are waiting, or that failed for good and are dead.", "state")
+    oldest = gauge("oldest_seconds", "The age of the oldest waiting message.")
+    failing = gauge("failing_seconds", "How long every try has failed while messages wait.")
+    paused = gauge("paused", "1 if the destination is paused.")
+    for each in now.outbox:
+        if each.app:
+            unsent.add_metric([each.name, "waiting"], each.waiting)
+            unsent.add_metric([each.name, "dead"], each.dead)
+            oldest.add_metric([each.name], max((now.now - (each.oldest or now.now)).total_seconds(), 0))
+            failing.add_metric([each.name], max(each.state.failing_for, 0) if each.waiting else 0)
+            paused.add_metric([each.name], bool(each.state.paused_at))
+    yield from (unsent, oldest, failing, paused)
 
 
 def _rejections() -> Iterator[Metric]:

@@ -4,18 +4,17 @@ A service is failing if it fails the plugin's own check, or if events wait with 
 outage. A few objects that always fail are no outage, and get an alert of their own.
 """
 
-import uuid
 from collections.abc import Callable
 from datetime import datetime
 from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from receiver import logs, plugins, queue, settings
+from receiver import plugins, queue, settings, times
 from receiver.database import timestamps
 from receiver.database.engine import database
 from receiver.events import EventId, waits
-from receiver.outbox.stage import stage_alert
+from receiver.outbox.incidents import Incident
 
 ALERT_AFTER = 60  # An outage raises an alert once it has lasted this many seconds.
 OVER_AFTER = 20  # A service must work this many seconds to end its outage, so one that flaps alerts only once.
@@ -34,9 +33,9 @@ class Outage(NamedTuple):
 def current(db: Connection) -> list[Outage]:
     """Return the outages that are on now, including those that are too young to have raised an alert."""
     return [
-        Outage(service, began.at, waits.count(db, service))
+        Outage(service, began.since, waits.count(db, service))
         for service in plugins.installed.services
-        if (began := timestamps.get(db, f"outage {service}"))
+        if (began := _outage(service).ongoing(db))
     ]
 
 
@@ -58,7 +57,7 @@ def _watch(service: str, is_up: Callable[[], bool]) -> list[EventId]:
     """Return the events that have been made due."""
     with database().connect() as db:
         errors = waits.groups(db, service, MANY_ERRORS)
-        if not (errors or timestamps.get(db, f"outage {service}")):
+        if not (errors or _outage(service).ongoing(db)):
             return []
     down = not is_up()
     with database().begin() as db:
@@ -76,44 +75,26 @@ def _watch(service: str, is_up: Callable[[], bool]) -> list[EventId]:
         return waits.wake(db, service, SAMPLE) if timestamps.claim_period(db, f"sample {service}", SAMPLE_EVERY) else []
 
 
+def _outage(service: str) -> Incident:
+    return Incident(f"outage {service}", after=ALERT_AFTER, calm=OVER_AFTER)
+
+
 def _note_failing(db: Connection, service: str, errors: list[waits.Group]) -> None:
-    timestamps.put(db, f"failing {service}")
-    if not (began := timestamps.get(db, f"outage {service}")):
-        timestamps.put(db, f"outage {service}")
-    elif began.age >= ALERT_AFTER and not timestamps.get(db, f"alerted {service}"):
-        timestamps.put(db, f"alerted {service}")
-        lines = [
-            f"Events waiting: {waits.count(db, service)}. They spend no attempts for up to three days, and go on by "
-            f"themselves when {service} is back. Another alert will say so.",
-            *(group.message for group in errors[:1]),
-        ]
-        stage_alert(db, f"outage {service} {began.at.timestamp()}", f"{service} is failing", "\n".join(lines))
+    lines = [
+        f"Events waiting: {waits.count(db, service)}. They spend no attempts for up to three days, and go on by "
+        f"themselves when {service} is back. Another alert will say so.",
+        *(group.message for group in errors[:1]),
+    ]
+    _outage(service).failing(db, f"{service} is failing", "\n".join(lines))
 
 
 def _note_working(db: Connection, service: str, errors: list[waits.Group]) -> None:
-    began, failing = (timestamps.get(db, f"{name} {service}") for name in ("outage", "failing"))
-    if not (began and failing):
-        for group in errors:
-            name = f"stuck {service} {group.message}"
-            if group.seconds >= STUCK_AFTER and timestamps.claim_period(db, name, STUCK_AGAIN_AFTER):
-                text = f"{group.message}\n{service} answers other requests. The event is tried for up to three days."
-                title = f"{service} keeps failing for event {group.first_id}"
-                stage_alert(db, f"stuck {uuid.uuid4()}", title, text)
-    elif failing.age >= OVER_AFTER:
-        if timestamps.get(db, f"alerted {service}"):
-            minutes = max(round((began.age - failing.age) / 60), 1)
-            text = f"It failed for about {minutes} min. Events still to catch up: {waits.count(db, service)}."
-            stage_alert(db, f"outage over {service} {began.at.timestamp()}", f"{service} is working again", text)
-        for name in ("outage", "failing", "alerted"):
-            timestamps.clear(db, f"{name} {service}")
-
-
-def requeue_dead_from_old_release() -> None:
-    """Run again the events that version 0.1.0 let die of an outage.
-
-    This is repeated, and not a migration, because that version's workers may still run after the migration.
-    """
-    with database().begin() as db:
-        keys = waits.give_back_attempts(db)
-    for key in keys:
-        logs.info("requeued", source=key.provider, id=key.id, by="outage")
+    if outage := _outage(service).ongoing(db):
+        text = f"It failed for {times.span(outage.failed_for)}. Events still to catch up: {waits.count(db, service)}."
+        _outage(service).over(db, f"{service} is working again", text)
+        return
+    for group in errors:
+        if group.seconds >= STUCK_AFTER:
+            text = f"{group.message}\n{service} answers other requests. The event is tried for up to three days."
+            stuck = Incident(f"stuck {service} {group.message}", every=STUCK_AGAIN_AFTER)
+            stuck.failing(db, f"{service} keeps failing for event {group.first_id}", text)

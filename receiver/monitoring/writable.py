@@ -1,14 +1,15 @@
-"""Finds out for `flask doctor` whether Postgres takes our writes, and who is in their way."""
+"""Finds out whether Postgres takes our writes, and who is in their way."""
 
 from collections.abc import Sequence
 
-from sqlalchemy import Connection, false, text, update
+from psycopg2.errorcodes import READ_ONLY_SQL_TRANSACTION
+from sqlalchemy import Connection, text
 
-from receiver.database import tables, timestamps
-from receiver.database.engine import database
+from receiver.database import problems, tables
+from receiver.database.engine import DATABASE_ERRORS, database
 from receiver.database.reading import Record
-from receiver.events.tables import webhook_events
 
+WRITE_NOTHING = text("SET LOCAL lock_timeout = '200ms'; UPDATE webhook_events SET attempts = 0 WHERE false")
 # These are the modes that conflict with a write. A session that only waits for one holds up all who come after it.
 BLOCKING_LOCKS = text("""
     SELECT relname AS table, pid, granted, application_name, extract(epoch FROM now() - xact_start)::float AS seconds
@@ -24,9 +25,21 @@ def blocking_locks(db: Connection) -> Sequence[Record]:
     return db.execute(BLOCKING_LOCKS, {"tables": list(tables.metadata.tables)}).all()
 
 
-def try_to_write() -> None:
-    """Raise what a write would raise. The transaction is rolled back."""
-    with database().connect() as db:
-        db.execute(text("SET LOCAL lock_timeout = '2s'"))
-        db.execute(update(webhook_events).where(false()).values(attempts=0))
-        timestamps.put(db, "doctor")
+def write_error() -> Exception | None:
+    """Return the error that storing an event would meet now, if any."""
+    error = _try_to_write()
+    # A connection that was opened during a read-only spell outlasts it. That error has replaced it, so we ask again.
+    return _try_to_write() if is_read_only(error) else error
+
+
+def is_read_only(error: Exception | None) -> bool:
+    return error is not None and problems.sqlstate(error) == READ_ONLY_SQL_TRANSACTION
+
+
+def _try_to_write() -> Exception | None:
+    try:
+        with database().connect() as db:
+            db.execute(WRITE_NOTHING)
+    except DATABASE_ERRORS as error:
+        return error
+    return None

@@ -16,7 +16,7 @@ from receiver.outbox.targets import Target
 from receiver.payloads import Json
 
 GONE = 410
-DATABASE_ERRORS = (429, 502, 503, 504)
+UNAVAILABLE = (429, 502, 503, 504)
 LONGEST_RETRY_AFTER = 3600
 Body = bytes | IO[bytes]
 
@@ -25,7 +25,7 @@ def send(target: Target, message: Json, body: Body) -> None:
     app, limits = rules.destination(target), rules.of(target)
     url, secret = (app.url, app.secret) if app else (message.get("url"), settings.current().callback_secret)
     if not (url and secret):
-        raise Undelivered(not_set(target))
+        raise Undelivered(f"The URL or the secret for {target.name} is no longer set")
     headers = {"content-type": "application/json", "user-agent": "webhook-receiver", **message.get("headers", {})}
     headers |= {**(app.headers if app else {}), **_signed(message["webhook_id"], body, secret)}
     session = connections.session(target.name, limits.concurrency)
@@ -39,12 +39,7 @@ def send(target: Target, message: Json, body: Body) -> None:
         raise Undelivered(f"The endpoint could not be reached ({type(error).__name__})", unavailable=True) from None
     if not 200 <= (status := reply.status_code) < 300:
         wait = _retry_after(reply.headers.get("Retry-After", "").strip())
-        raise Undelivered(f"The endpoint answered {status}", status == GONE, status in DATABASE_ERRORS, wait)
-
-
-def not_set(target: Target) -> str:
-    """The first release writes the same words, and `outages.watch_targets` finds messages by them."""
-    return f"The URL or the secret for {target.name} is no longer set"
+        raise Undelivered(f"The endpoint answered {status}", status == GONE, status in UNAVAILABLE, wait)
 
 
 def _signed(webhook_id: str, body: Body, secret: str) -> dict[str, str]:

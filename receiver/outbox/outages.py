@@ -1,31 +1,26 @@
 """Says when a target has failed for a while and when it is back, and gives up the messages that outlast it."""
 
-from datetime import UTC, datetime
-
 from sqlalchemy import Connection
 
 from receiver import logs, settings, times
 from receiver.database.engine import outbox_database
-from receiver.outbox import call, rules, sending, targets
-from receiver.outbox.stage import stage_alert
+from receiver.outbox import incidents, rules, sending, targets
+from receiver.outbox.incidents import Incident
 from receiver.outbox.targets import State, Target
-from receiver.words import counted
+from receiver.words import command, counted
 
 ALERT_AFTER = 300
 
 
 def watch_targets() -> None:
     with outbox_database().begin() as db:
-        for state in targets.mark_alerted(db, ALERT_AFTER):
-            _report_failing(db, state)
-    with outbox_database().begin() as db:
         for state in targets.states(db):
+            if state.is_failing_now and state.failing_for >= ALERT_AFTER:
+                _report_failing(db, state)
             _give_up_old_messages(db, state)
-        # While a new destination rolls out, the workers that do not know it yet fail its messages.
-        for target in map(rules.target_of, settings.current().destinations.values()):
-            sending.bring_forward(db, target, call.not_set(target))
     with outbox_database().begin() as db:
         targets.forget_idle(db)
+        incidents.forget_old(db)
 
 
 def end(db: Connection, target: Target) -> None:
@@ -33,40 +28,46 @@ def end(db: Connection, target: Target) -> None:
     if not (state := targets.record_answer(db, target)):
         return
     name, lasted = rules.name(target), times.span(state.failing_for)
-    if state.down or state.alerted:
+    if state.down:
         sending.bring_forward(db, target)
         logs.info("destination_back", destination=name, after=lasted)
-    if state.alerted:
-        text = f"It answers again after {lasted}. What waited for it is being sent."
-        _alert(db, target, f"back {state.failing_since}", f"The destination {name} is back", text)
+    text = f"It answers again after {lasted}. What waited for it is being sent."
+    _outage(target).over(db, f"The destination {name} is back", _with_link(text))
 
 
 def report_dead(db: Connection, target: Target, reason: str, event_id: str | None) -> None:
+    if target.channel == "alert":  # An alert about a failed alert would fail in the same way.
+        return
     text = (
         f"{reason}; its event was {event_id or 'none'}.\n"
-        "Others to the same destination may follow without a further alert today. "
-        "Retry them on the dashboard's Outbox page, or with `flask outbox --retry`."
+        "Others to the same destination may follow without a further alert for a day. "
+        f"Retry them on the dashboard's Outbox page, or with `{command('outbox --retry')}`."
     )
-    # Each target gets one alert a day, because all of its messages die when it is down.
     title = f"A {target.channel} ({rules.name(target)}) could not be delivered"
-    _alert(db, target, f"{datetime.now(UTC):%F}", title, text)
+    Incident(f"undelivered {target.channel} {target.name}", every=86400).failing(db, title, _with_link(text))
+
+
+def _outage(target: Target) -> Incident:
+    return Incident(f"failing {target.channel} {target.name}")
 
 
 def _report_failing(db: Connection, state: State) -> None:
+    if state.target.channel == "alert":
+        return
     name = rules.name(state.target)
     text = (
         f"{state.last_error}. It has taken nothing for {times.span(state.failing_for)}.\n"
         f"Each message waits for up to {times.span(rules.of(state.target).retry_for)}, and is sent as soon as the "
         "destination answers. Another alert will say when it does."
     )
-    logs.warning("destination_failing", destination=name, error=state.last_error)
-    _alert(db, state.target, f"failing {state.failing_since}", f"The destination {name} is failing", text)
+    if _outage(state.target).failing(db, f"The destination {name} is failing", _with_link(text)):
+        logs.warning("destination_failing", destination=name, error=state.last_error)
 
 
 def _give_up_old_messages(db: Connection, state: State) -> None:
     """Probes spend no tries, so the messages of a target that is down are given up by their age."""
     limit = rules.of(state.target).retry_for
-    if state.paused_at or not (state.down and state.failed_lately) or state.failing_for < limit:
+    if not (state.down and state.is_failing_now) or state.failing_for < limit:
         return
     reason = f"{state.last_error}. Given up after {times.span(limit)}"
     if event_ids := sending.give_up(db, state.target, limit, reason):
@@ -75,7 +76,5 @@ def _give_up_old_messages(db: Connection, state: State) -> None:
         report_dead(db, state.target, reason + others, event_ids[0])
 
 
-def _alert(db: Connection, target: Target, occasion: str, title: str, text: str) -> None:
-    if target.channel != "alert":  # An alert about a failed alert would fail in the same way.
-        key = f"undelivered {target.channel} {target.name} {occasion}"
-        stage_alert(db, key, title, f"{text} {settings.current().admin_link('outbox')}".strip())
+def _with_link(text: str) -> str:
+    return f"{text} {settings.current().admin_link('outbox')}".strip()

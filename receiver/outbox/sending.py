@@ -98,7 +98,7 @@ FAIL = text("""
 BRING_FORWARD = text(f"""
     UPDATE webhook_outbox SET due_at = now(), attempts = attempts - (attempts > 1)::int
     WHERE id IN (SELECT id FROM webhook_outbox m
-                 WHERE {THIS} AND due_at > now() AND NOT {IN_FLIGHT} AND last_error = coalesce(:error, last_error)
+                 WHERE {THIS} AND due_at > now() AND NOT {IN_FLIGHT} AND last_error IS NOT NULL
                  FOR UPDATE SKIP LOCKED)
 """)
 GIVE_UP = text(f"""
@@ -145,9 +145,9 @@ def fail(db: Connection, message: Message, error: str, wait: float | None, refun
     return bool(db.execute(FAIL, values).rowcount)
 
 
-def bring_forward(db: Connection, target: Target, error: str | None = None) -> None:
-    """Make the target's messages due that wait for a later try: all, or those that failed with this error."""
-    db.execute(BRING_FORWARD, {"error": error, **target._asdict()})
+def bring_forward(db: Connection, target: Target) -> None:
+    """Make the target's messages due that wait for a later try."""
+    db.execute(BRING_FORWARD, target._asdict())
 
 
 def give_up(db: Connection, target: Target, seconds: float, error: str) -> list[str | None]:

@@ -1,6 +1,6 @@
 """The outbox's tables. schema.sql explains each column."""
 
-from sqlalchemy import Boolean, CheckConstraint, Column, Index, Integer, LargeBinary, Table, Text, text
+from sqlalchemy import CheckConstraint, Column, Index, Integer, LargeBinary, Table, Text, text
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
 from receiver.database.tables import Time, metadata, required
@@ -40,5 +40,13 @@ webhook_targets = Table(
     required("failed_ids", ARRAY(Text), "'{}'"),
     Column("last_error", Text),
     Column("probe_at", Time),
-    required("alerted", Boolean, "false"),
+)
+
+webhook_incidents = Table(
+    "webhook_incidents",
+    metadata,
+    Column("name", Text, primary_key=True),
+    required("since", Time, "now()"),
+    required("failing_at", Time, "now()"),
+    Column("alerted_at", Time),
 )

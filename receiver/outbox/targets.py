@@ -31,8 +31,7 @@ class State:
     failing_for: float = 0
     last_error: str | None = None
     down: bool = False
-    alerted: bool = False
-    failed_lately: bool = False
+    is_failing_now: bool = False  # It has failed lately, it is not paused, and messages wait for it.
 
 
 THIS = "channel = :channel AND target = :name"
@@ -47,10 +46,10 @@ PROBE_DUE = f"{DOWN} AND NOT {WAITS} AND t.probe_at <= now()"
 HAS_WAITING = """EXISTS (
     SELECT FROM webhook_outbox m WHERE (m.channel, m.target) = (t.channel, t.target) AND m.due_at IS NOT NULL
 )"""
-WELL = "failing_since = NULL, failed_at = NULL, failed_ids = '{}', last_error = NULL, probe_at = NULL, alerted = false"
+WELL = "failing_since = NULL, failed_at = NULL, failed_ids = '{}', last_error = NULL, probe_at = NULL"
 STATE = f"""
     channel, target, paused_at, CASE WHEN held_until > now() THEN held_until END, failing_since,
-    coalesce({FAILING_FOR}, 0), last_error, {DOWN}, alerted, {FAILED_LATELY}
+    coalesce({FAILING_FOR}, 0), last_error, {DOWN}, {FAILED_LATELY} AND paused_at IS NULL AND {HAS_WAITING}
 """
 FAIL = text(f"""
     INSERT INTO webhook_targets (channel, target) VALUES (:channel, :name)
@@ -63,16 +62,11 @@ FAIL = text(f"""
         probe_at = now() + make_interval(secs => least(greatest({FAILING_FOR} / 3, {SHORTEST_GAP}), {LONGEST_GAP}))
     WHERE {THIS}
 """)
-MARK_ALERTED = text(f"""
-    UPDATE webhook_targets t SET alerted = true
-    WHERE NOT alerted AND paused_at IS NULL AND {FAILING_FOR} >= :seconds AND {FAILED_LATELY} AND {HAS_WAITING}
-    RETURNING {STATE}
-""")
 # A target that we have alerted about keeps its row, so that its next success can say that it is back.
 FORGET = text(f"""
     DELETE FROM webhook_targets t
     WHERE NOT {WAITS} AND (failing_since IS NULL OR NOT {HAS_WAITING})
-      AND (NOT alerted OR failed_at < now() - interval '30 days')
+      AND NOT EXISTS (SELECT FROM webhook_incidents WHERE name = concat_ws(' ', 'failing', channel, target))
 """)
 
 
@@ -103,11 +97,6 @@ def claim_probe(db: Connection, target: Target, lease: float) -> bool:
 def try_now(db: Connection, target: Target) -> None:
     """Bring the next probe forward, and stop waiting for a `Retry-After`."""
     db.execute(text(f"UPDATE webhook_targets SET probe_at = now(), held_until = NULL WHERE {THIS}"), target._asdict())
-
-
-def mark_alerted(db: Connection, seconds: float) -> list[State]:
-    """Return the targets that have failed for this long, each once in its outage."""
-    return _states(db.execute(MARK_ALERTED, {"seconds": seconds}).all())
 
 
 def forget_idle(db: Connection) -> None:

@@ -22,7 +22,7 @@ def purchases(local, count):
 
 def watch_after(local, seconds):
     """Let the watch run as if this much time had passed, during which no event came due by itself."""
-    local.sql("UPDATE webhook_marks SET at = at - make_interval(secs => %s)", seconds)
+    local.age_marks(seconds)
     local.sql("UPDATE webhook_events SET waiting_since = waiting_since - make_interval(secs => %s)", seconds)
     local.sql("UPDATE webhook_events SET due_at = now() + interval '1 hour' WHERE due_at > now()")
     outages.watch()
@@ -151,16 +151,6 @@ def test_a_refusal_after_an_outage_still_spends_five_attempts(local):
         local.hurry()
         local.work()
     assert (local.dead(id, 0)["attempts"], local.event(id)["waiting_since"]) == (5, None)
-
-
-def test_events_that_version_0_1_left_dead_by_an_outage_run_again(local):
-    _, ids = purchases(local, 4)
-    dead = "UPDATE webhook_events SET due_at = NULL, attempts = 5, outages = %s, revived = %s WHERE id = %s"
-    for id, spent_on_outages, revived in zip(ids, (5, 4, 5, 0), (False, False, True, False), strict=True):
-        local.sql(dead, spent_on_outages, revived, id)
-    outages.requeue_dead_from_old_release()
-    local.work()
-    assert [bool(local.event(id)["processed_at"]) for id in ids] == [True, True, True, False]
 
 
 @pytest.mark.slow

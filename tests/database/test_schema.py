@@ -13,7 +13,7 @@ TABLES = f"""
     SELECT concat_ws(' ', relname, attname, format_type(atttypid, atttypmod), attnotnull, pg_get_expr(adbin, adrelid))
     FROM pg_class JOIN pg_attribute ON attrelid = pg_class.oid
     LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
-    WHERE {OURS} AND relkind = 'r' AND attnum > 0
+    WHERE {OURS} AND relkind = 'r' AND attnum > 0 AND NOT attisdropped
     UNION SELECT pg_get_indexdef(oid) FROM pg_class WHERE {OURS} AND relkind = 'i'
     UNION SELECT concat_ws(' ', conname, pg_get_constraintdef(c.oid))
     FROM pg_constraint c JOIN pg_class ON pg_class.oid = conrelid WHERE {OURS}

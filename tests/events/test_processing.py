@@ -8,7 +8,7 @@ from receiver.database import engine
 from receiver.database.engine import database
 from receiver.events import EventId, attempts
 from receiver.events.turns import Turns
-from receiver.monitoring import dead_alerts
+from receiver.monitoring import alerts
 
 SETTINGS = {"SWEEP_INTERVAL": "3600"}  # so that only RQ can bring a retry back
 
@@ -121,9 +121,10 @@ def test_many_deaths_of_one_bug_make_few_alerts_and_hold_back_no_other(local):
     order = local.stripe.order("ann")
     dispute = local.stripe.dispute(order.charge)
     local.happen("charge.dispute.created", dispute)
-    local.sql("UPDATE webhook_marks SET at = at - interval '1 minute'")
-    dead_alerts.summarise()
-    dead_alerts.summarise()
+    alerts.summarise_dead()
+    local.age_marks(60)
+    alerts.summarise_dead()
+    alerts.summarise_dead()
     titles = sorted(row["message"]["title"].partition(" (")[0] for row in local.outbox("alert"))
     one_by_one = sorted(f"Dead event: payments {id}" for id in ids[:3])
     assert titles == [*one_by_one, f"Dispute opened: {dispute['id']}", "More dead events: 97"]

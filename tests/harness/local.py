@@ -53,6 +53,15 @@ class Local(Service):
         for table in ("webhook_events", "webhook_outbox"):
             self.sql(f"UPDATE {table} SET due_at = now() WHERE due_at > now()")
 
+    def age_marks(self, seconds):
+        """Let this much time pass for the chores' turns and for incidents."""
+        for table, columns in {
+            "webhook_marks": ["at"],
+            "webhook_incidents": ["since", "failing_at", "alerted_at"],
+        }.items():
+            earlier = ", ".join(f"{name} = {name} - interval '{seconds} s'" for name in columns)
+            self.sql(f"UPDATE {table} SET {earlier}")
+
     def processed(self, id, seconds=0):
         self.work()
         return super().processed(id, seconds)

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from receiver.monitoring import held_alerts
+from receiver.monitoring import alerts
 
 SETTINGS = {"GITHUB_WEBHOOK_SECRET": "key", "PAYMENTS_FORWARD_URL": "{sink}/forward"}
 DEEP = b"[" * 300 + b"%d" + b"]" * 300
@@ -132,7 +132,7 @@ def test_the_held_flag_takes_held_events_and_no_other_dead_ones(local):
 
 def test_a_source_with_held_events_gets_one_alert_a_day_until_they_are_dealt_with(local):
     def alerts_after_a_look():
-        held_alerts.look()
+        alerts.look_for_held()
         return [row["message"]["text"] for row in local.outbox("alert")]
 
     assert alerts_after_a_look() == []
@@ -141,7 +141,7 @@ def test_a_source_with_held_events_gets_one_alert_a_day_until_they_are_dealt_wit
     assert "PAYMENTS_WEBHOOK_ON_CONFLICT" in text
     hold(local, "second")
     assert len(alerts_after_a_look()) == 1
-    local.sql("UPDATE webhook_marks SET at = at - interval '1 day'")
+    local.age_marks(86400)
     assert len(alerts_after_a_look()) == 2
     assert "Discarded 2 events" in local.flask("discard", "--held", "--source", "payments")
     local.sql("UPDATE webhook_marks SET at = at - interval '1 day'")

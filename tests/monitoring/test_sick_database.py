@@ -5,9 +5,10 @@ import contextlib
 import pytest
 
 from receiver.database import engine
-from receiver.monitoring import database_alerts, health, heartbeat
+from receiver.monitoring import alerts, health, heartbeat
+from receiver.outbox import incidents
+from receiver.outbox.incidents import DirectIncident
 from receiver_dev.loopback import free_port
-from tests.harness.billing import staged
 from tests.harness.checks import each_once
 
 
@@ -47,31 +48,32 @@ def test_the_heartbeat_goes_on_while_postgres_is_read_only(local):
 def test_one_alert_names_the_cause_and_one_tells_of_the_end(local, monkeypatch, fault, cause, with_redis):
     if not with_redis:
         local.configure(REDIS_URL=f"redis://127.0.0.1:{free_port()}")
-    dynos = [database_alerts.DatabaseWatch() for _ in range(2 if with_redis else 1)]
+    dynos = [DirectIncident("postgres") for _ in range(2 if with_redis else 1)]
+
+    def look(incident):
+        monkeypatch.setattr(alerts, "POSTGRES", incident)
+        alerts.look_at_postgres()
+
     with fault(local):
-        patient = database_alerts.DatabaseWatch()
-        for _ in range(2):
-            patient.watch_database()
+        look(DirectIncident("postgres", after=60))
         assert local.alerts() == []
-        monkeypatch.setattr(database_alerts, "ALERT_AFTER", 0)
-        for dyno in dynos * 3:
-            dyno.watch_database()
+        for dyno in dynos * 2:
+            look(dyno)
         assert [cause in alert for alert in local.alerts()] == [True]
-    for dyno in dynos * 2:
-        dyno.watch_database()
-    assert [alert["title"] for alert in staged(local, "alert")] == ["Postgres takes events again"]
+    for dyno in dynos[::-1] * 2:
+        look(dyno)
+    assert [alert.splitlines()[0] for alert in local.alerts()[1:]] == ["Postgres takes events again"]
 
 
 def test_a_channel_that_fails_to_take_the_alert_is_tried_until_it_does(local, monkeypatch):
-    monkeypatch.setattr(database_alerts, "ALERT_AFTER", 0)
+    monkeypatch.setattr(incidents, "TRY_AGAIN_AFTER", 0)
     local.configure(ALERT_URLS=" ".join(f"{local.sink.url.replace('http', 'json')}/{path}" for path in ("up", "down")))
-    dyno, taken = database_alerts.DatabaseWatch(), []
-    with read_only(local):
-        for status in (500, 200):
-            local.sink.statuses["/down"] = status
-            for _ in range(2):
-                dyno.watch_database()
-            taken.append([len(local.sink.received(path)) for path in ("/up", "/down")])
+    incident, taken = DirectIncident("postgres"), []
+    for status in (500, 200):
+        local.sink.statuses["/down"] = status
+        for _ in range(2):
+            incident.failing("It is down")
+        taken.append([len(local.sink.received(path)) for path in ("/up", "/down")])
     assert taken == [[1, 0], [1, 1]]
 
 

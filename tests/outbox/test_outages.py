@@ -39,6 +39,7 @@ def wait(local, seconds, step=None):
         for table, columns in TIMES.items():
             earlier = ", ".join(f"{name} = {name} - interval '{step or seconds} s'" for name in columns)
             local.sql(f"UPDATE {table} SET {earlier}")
+        local.age_marks(step or seconds)
         deliver_due()
         deliver_due()
 

@@ -1,0 +1,100 @@
+"""The incidents that the worker looks for: dead events, held events, rejected requests, and Postgres itself."""
+
+import shlex
+
+from sqlalchemy import Connection, func, select
+
+from receiver import settings
+from receiver.database import problems, timestamps
+from receiver.database.engine import database
+from receiver.events import attempts
+from receiver.events.attempts import Claim, Failure
+from receiver.events.search import HELD, c
+from receiver.monitoring import rejected, rejections, writable
+from receiver.outbox.incidents import DirectIncident, Incident
+from receiver.outbox.stage import stage_alert
+from receiver.words import command, counted
+
+HOUR = 3600
+ONE_BY_ONE = 3  # So many events that die of one error, with no quiet hour between them, get an alert each.
+LISTED = 10
+MORE_DEAD = "more dead events"
+POSTGRES = DirectIncident("postgres", after=60)
+
+
+def report_dead(db: Connection, claim: Claim, failure: Failure) -> None:
+    """Call this in the transaction that makes the event dead."""
+    deaths = timestamps.count_in_a_row(db, f"dead {failure.kind}", HOUR)
+    if deaths > ONE_BY_ONE:
+        attempts.mark_unreported(db, claim.pk)
+        if deaths == ONE_BY_ONE + 1:  # A new burst gets its first summary soon, however long the last wait was.
+            Incident(MORE_DEAD).over(db)
+        return
+    text = (
+        f"Event {claim.id} ({claim.type}) from {claim.provider} is unprocessed after attempt {claim.attempt}, "
+        f"and will not be tried again by itself.\n{failure.message[:500]}\n"
+        f"Once the cause is fixed: {command('reprocess')} {shlex.quote(claim.id)}"
+    )
+    title = f"Dead event: {claim.provider} {claim.id} ({failure.kind})"
+    stage_alert(db, f"dead {claim.provider} {claim.id} {claim.fence.timestamp()}", title, text)
+
+
+def summarise_dead() -> None:
+    """The summaries come ever more rarely: each wait is three times as long as all before it, up to an hour."""
+    with database().begin() as db:
+        if not attempts.any_unreported(db):
+            return
+        burst = Incident(MORE_DEAD).ongoing(db)
+        incident = Incident(MORE_DEAD, after=15, every=min(0.75 * burst.age, HOUR) if burst else None)
+        if not ((key := incident.claim_alert(db)) and (groups := attempts.take_unreported(db, LISTED))):
+            return
+        lines = [
+            f"{count} of {kind}: {', '.join(ids)}{' …' if count > len(ids) else ''}"
+            for kind, count, ids in groups[:LISTED]
+        ]
+        lines.append(f"Once the cause is fixed: {command('reprocess --dead')} {settings.current().admin_link('dead')}")
+        stage_alert(db, key, f"More dead events: {sum(count for _, count, _ in groups)}", "\n".join(lines).strip())
+
+
+def look_for_held() -> None:
+    with database().begin() as db:
+        held = select(c.provider, func.count(), func.max(c.id)).where(HELD).group_by(c.provider).order_by(c.provider)
+        for source, count, example in db.execute(held).all():
+            title = f"{counted(count, 'event')} from {source} held: a known id came with another body"
+            Incident(f"held {source}", every=24 * HOUR).failing(db, title, _remedy_for_held(source, example))
+
+
+def _remedy_for_held(source: str, example: str) -> str:
+    prefix, these = f"{source.upper()}_WEBHOOK", f"--held --source {source}"
+    lines = [
+        f"Nothing is lost, and nothing has run. See one with: {command('events')} {shlex.quote(example)}",
+        f"If they are events of their own, set {prefix}_ID to a field that names the event, or set "
+        f"{prefix}_ON_CONFLICT=new. Then: {command('reprocess')} {these}",
+        f"If they are repeats, set {prefix}_ON_CONFLICT=duplicate. Then: {command('discard')} {these}",
+        settings.current().admin_link("dead"),
+    ]
+    return "\n".join(lines).strip()
+
+
+def look_for_rejections() -> None:
+    """A wrong secret loses events, yet none of them would ever be dead. Strangers can cause this alert too."""
+    counts = rejections.recent(hours=2)
+    for source in settings.current().sources:
+        reasons = rejected.reasons_of(source, counts)
+        if reasons.total() < rejected.THRESHOLD:
+            continue
+        lines = [f"{reasons.total()} requests were rejected in the last two hours.", rejected.cause(source, reasons)]
+        if source == "payments":
+            lines.append("This route answers 200 to a rejection, so the sender will not try again: ask it to resend.")
+        text = "\n".join([*lines, settings.current().admin_link("")]).strip()
+        with database().begin() as db:
+            incident = Incident(f"rejections {source}", every=6 * HOUR)
+            incident.failing(db, f"Webhooks from {source} are being rejected", text)
+
+
+def look_at_postgres() -> None:
+    if error := writable.write_error():
+        effect = "Deliveries get 503, so most providers will send them again. Stored events are waiting."
+        POSTGRES.failing("Postgres has taken no events for a minute", f"{problems.explain(error).text}\n{effect}")
+    else:
+        POSTGRES.over("Postgres takes events again", "Work has resumed.")
