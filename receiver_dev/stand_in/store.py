@@ -99,9 +99,12 @@ class Store:
     def token(self, length: int = 16) -> str:
         return self.random.randbytes(length // 2).hex()
 
+    def new_id(self, prefix: str) -> str:
+        return f"{prefix}_{self.token()}"
+
     def add(self, kind: str, /, **fields: Any) -> Json:
         prefix, shape = SHAPES[kind]
-        common = {"id": f"{prefix}_{self.token()}", "object": kind, "created": self.time()}
+        common = {"id": self.new_id(prefix), "object": kind, "created": self.time()}
         made = Stored(common, livemode=self.livemode, _owner=self.owner, **self.show(shape))
         made.changed = self._index
         made.update(fields)

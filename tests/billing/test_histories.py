@@ -1,117 +1,153 @@
-"""Whatever happens in an account, and however its events are shuffled and repeated, we end up with Stripe's truth."""
+"""Whatever happens in an account, and however its events are shuffled and repeated, we end up with Stripe's truth.
 
+The app drops a repeated fact by its id, so ids must not change between releases. `recorded.txt` has what each history
+tells. After a change that is meant, run this file with `RECORD=1` and `-m ''`, and read the difference.
+"""
+
+import os
 from collections import Counter
-from itertools import pairwise
 
 import pytest
-from hypothesis import HealthCheck, given, seed, settings
-from hypothesis import strategies as st
 
 from tests.harness.billing import facts, staged, told_access
-from tests.harness.histories import History
+from tests.histories import recording
+from tests.histories.history import History
+from tests.histories.truth import ACCOUNTS
 
-BILLING = ("orders", "subscriptions", "disputes", "invoices", "customers", "links", "announced", "announced_access")
-EMPTIED = (*(f"billing_{name}" for name in BILLING), "billing_fetches", "webhook_events", "webhook_outbox")
+RECORD = bool(os.environ.get("RECORD"))
+QUICK = (1, 3, 8)
+SEEDS = [pytest.param(seed, marks=[] if seed in QUICK else [pytest.mark.slow]) for seed in range(48)]
 
 
 def rows(local, columns, table):
     return {tuple(row.values()) for row in local.sql(f"SELECT {columns} FROM {table}")}
 
 
-def check_tables(local, history):
-    account = history.account
-    assert rows(local, "id, account, status, amount_refunded", "billing_orders") == {
-        (sale.id, account(sale), sale.status, sale.refunded) for sale in history.sales
+def check_tables(local, truth):
+    account = truth.account
+    assert rows(local, "id, account, status, amount_refunded, ours", "billing_orders") == {
+        (sale.id, account(sale), sale.status, sale.refunded, truth.is_ours(sale)) for sale in truth.sales
     }
     assert rows(local, "id, account, status", "billing_subscriptions") == {
-        (plan.id, account(plan), plan.made["status"]) for plan in history.plans
+        (plan.id, account(plan), plan.made.subscription["status"]) for plan in truth.plans
     }
     assert rows(local, "id, account, status, amount_refunded", "billing_invoices") == {
-        (invoice.id, account(invoice), invoice.made["status"], invoice.refunded) for invoice in history.invoices
+        (invoice.id, account(invoice), invoice.made["status"], invoice.refunded) for invoice in truth.invoices
     }
-    assert rows(local, "id, account, email", "billing_customers") == {
-        (customer["id"], history.customers_account(customer), customer["email"]) for customer in history.customers
+    assert rows(local, "id, account", "billing_customers") == {
+        (customer["id"], truth.customers_account(customer)) for customer in truth.customers
     }
     assert rows(local, "id, account, status", "billing_disputes") == {
-        (dispute["id"], account(purchase), dispute["status"]) for dispute, purchase in history.disputes
+        (dispute["id"], account(purchase), dispute["status"]) for dispute, purchase in truth.disputes
     }
-    flagged = {account for (account,) in rows(local, "account", "billing_accounts WHERE flagged")}
-    disputed = {account(purchase) for dispute, purchase in history.disputes if dispute["status"] != "won"}
+    flagged = {account for (account,) in rows(local, "account", "billing_accounts WHERE flagged")} - {None}
+    disputed = {account(each) for dispute, each in truth.disputes if dispute["status"] != "won" and truth.is_ours(each)}
     # A dispute without an account falls on the customer's other accounts.
     assert flagged >= disputed - {None} and (None in disputed or flagged == disputed)
 
 
+def check_details(local, history):
+    for customer in history.truth.customers:
+        if customer["id"] not in history.erased:
+            assert local.row("billing_customers", customer["id"])["email"] == customer["email"]
+    tables = rows(local, "tablename", "pg_tables WHERE schemaname = 'public'")
+    for email in filter(None, history.erased.values()):
+        for (table,) in tables:
+            assert not local.count(f"{table} AS t WHERE t::text LIKE %s", f"%{email}%"), f"{table} has {email}"
+
+
 def check_access(local, history):
-    held = {(history.account(each), product) for each in history.giving_access() for product in each.products}
-    assert rows(local, "account, product_id", "billing_access") == held
-    for account in ("ann", "bob", "cat"):
-        products = {product for holder, product in held if holder == account}
-        told = [(set(), set()), *told_access(local, account)]
-        assert told[-1] == (products, {name for product in products for name in history.features(product)})
-        assert all(earlier != later for earlier, later in pairwise(told))
+    truth = history.truth
+    assert rows(local, "account, product_id", "billing_access") == truth.access()
+    for account in ACCOUNTS:
+        products = {product for holder, product in truth.access() if holder == account}
+        features = {name for product in products for name in truth.features(product)}
+        told = told_access(local, account)
+        if told and history.untold.get(account) != len(told):
+            assert told[-1] == (products, features), account
+        versions = [fact["version"] for fact in facts(local, "access.changed", account)]
+        assert versions == sorted(set(versions))
 
 
-def check_effects(local, history):
-    def announced(fact_type, field="id"):
-        return Counter(fact[field] for fact in facts(local, fact_type))
+def check_sales_are_told_once(local, truth):
+    def check(purchase, fact_type, is_true, may_be_missed=False):
+        most = is_true and (truth.is_ours(purchase) or truth.has_changed_sites(purchase))
+        least = most and not may_be_missed and not truth.has_changed_sites(purchase)
+        assert least <= len(facts(local, fact_type, purchase.id)) <= most, f"{fact_type} of {purchase.id}"
 
-    # Whether an order that was refunded in full is announced depends on whether we saw it before that.
-    paid = Counter(sale.id for sale in history.sales if sale.payment == "paid")
-    optional = Counter(sale.id for sale in history.sales if sale.was_fully_refunded)
-    assert paid - optional <= announced("order.paid") <= paid
-    assert announced("order.failed") == Counter(sale.id for sale in history.sales if sale.payment == "failed")
-    assert announced("invoice.paid") == Counter(each.id for each in history.invoices if each.payment == "paid")
-    undone = announced("order.refund_failed", "refund_id") + announced("invoice.refund_failed", "refund_id")
-    assert undone == Counter(history.failed_refunds)
-    assert set((announced("order.refunded", "refund_id") + announced("invoice.refunded", "refund_id")).values()) <= {1}
-    assert sum("Refund failed" in alert["title"] for alert in staged(local, "alert")) == len(history.failed_refunds)
-
-    mails = [mail["text"] for mail in staged(local, "mail")]
-    for invoice in history.invoices:
-        still_owed = invoice.payment == "pending" and not (invoice.plan and invoice.plan.made["status"] == "canceled")
-        assert still_owed <= sum(invoice.made["number"] in mail for mail in mails) <= 1
-    for plan in history.plans:
-        changes = facts(local, "subscription.changed", plan.id)
-        versions = [fact["version"] for fact in changes]
-        assert (changes[-1]["status"], versions) == (plan.made["status"], sorted(set(versions)))
-    # An app that keeps the fact with the highest version ends up with the right account and the right refund.
-    for purchase in (*history.sales, *history.plans, *history.invoices):
-        if told := facts(local, id=purchase.id):
-            newest = max(told, key=lambda fact: fact["version"])
-            assert newest["account"] == history.account(purchase)
-            assert newest.get("amount_refunded", 0) == purchase.refunded
+    for sale in truth.sales:
+        is_new_money = sale.payment == "paid" and not sale.was_paid_when_old
+        # An order that was refunded in full is announced only if we saw it before that.
+        check(sale, "order.paid", is_new_money, sale.was_fully_refunded or sale.is_old)
+        check(sale, "order.failed", sale.payment == "failed", sale.is_old)
+    for invoice in truth.invoices:
+        check(invoice, "invoice.paid", invoice.payment == "paid" and not invoice.was_paid_when_old)
 
 
-@pytest.mark.slow
-@seed(3)
-@settings(max_examples=12, deadline=None, database=None, suppress_health_check=list(HealthCheck))
-@given(data=st.data())
-def test_any_history_in_any_order_ends_in_stripes_truth(local, data):
-    for table in EMPTIED:
-        local.sql(f"DELETE FROM {table}")
-    history, delivered = History(local.stripe, lambda *link: local.flask("link", *link), data.draw), set()
+def check_refunds_are_told_once(local, truth):
+    def announced(ending):
+        told = facts(local, f"order.{ending}") + facts(local, f"invoice.{ending}")
+        return Counter((fact["refund_id"], fact["id"]) for fact in told)
 
-    def deliver(event):
-        local.accept(local.sender.sign("stripe", event))
-        delivered.add(event["id"])
+    failed = [(id, each) for id, each in truth.failed_refunds if truth.is_ours(each) or truth.has_changed_sites(each)]
+    certain = [(id, each) for id, each in failed if not truth.has_changed_sites(each)]
+    least, most = (Counter((id, each.id) for id, each in some) for some in (certain, failed))
+    assert least <= announced("refund_failed") <= most
+    assert set(announced("refunded").values()) <= {1}
+    alerts = sum("Refund failed" in alert["title"] for alert in staged(local, "alert"))
+    assert len(dict(certain)) <= alerts <= len(dict(failed))
 
-    # Some events are worked while the history is still unfolding, and others pile up.
-    for _ in range(14):
-        history.step()
-        if history.pick([False, True]):
-            deliver(history.pick(history.events))
-        if history.pick([False, True]):
-            local.work()
-    rest = [event for event in history.events if event["id"] not in delivered]
-    twins = [event | {"id": f"{event['id']}_twin"} for event in history.events[::4]]  # Stripe tells some things twice.
-    to_come = [*rest, *twins, *history.events[::5]]
-    for place in data.draw(st.permutations(range(len(to_come)))):
-        deliver(to_come[place])
-        if history.pick([False, False, True]):
-            local.work()
-    local.work()
+
+def check_mails(local, history):
+    truth, mails = history.truth, [mail.get("text") or "" for mail in staged(local, "mail")]
+    for invoice in truth.invoices:
+        plan = invoice.parent if invoice.parent in truth.plans else None
+        is_owed = invoice.payment == "pending" and not (plan and plan.made.subscription["status"] == "canceled")
+        is_ours = truth.is_ours(invoice) and not truth.has_changed_sites(invoice)
+        least = is_owed and is_ours and not invoice.is_old and invoice.customer["id"] not in history.erased
+        assert least <= sum(invoice.made["number"] in mail for mail in mails) <= invoice.has_failed, invoice.id
+
+
+def check_newest_facts(local, history):
+    """An app that keeps the fact with the highest version ends up with the right account, status and refund."""
+    truth = history.truth
+    for purchase in truth.purchases:
+        told = facts(local, id=purchase.id)
+        if not truth.is_ours(purchase) or truth.has_changed_sites(purchase):
+            assert not told or truth.has_changed_sites(purchase), purchase.id
+            continue
+        if purchase in truth.plans and not purchase.is_old:
+            versions = [fact["version"] for fact in told]
+            assert (told[-1]["status"], versions) == (purchase.made.subscription["status"], sorted(set(versions)))
+        if not told:
+            continue
+        newest = max(told, key=lambda fact: fact["version"])
+        assert newest.get("amount_refunded", 0) == purchase.refunded, purchase.id
+        # A quiet link moves a customer's purchases with no fact, and so may the adoption of an old purchase.
+        related = [each for each in truth.purchases if each is purchase or each.customer is (purchase.customer or {})]
+        ids = {each.id for each in related} | {purchase.customer and purchase.customer["id"]}
+        if not ids & history.linked_quietly and not any(each.is_old for each in related):
+            assert newest["account"] == truth.account(purchase), purchase.id
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_any_history_in_any_order_ends_in_stripes_truth(local, seed):
+    history = History(local, seed)
+    try:
+        history.play()
+    finally:
+        print("\n".join(history.log))
+    told = recording.told(local)
+    print("\n".join(told))
+    if RECORD:
+        recording.write(seed, told)
 
     assert local.count("webhook_events WHERE processed_at IS NULL OR attempts > 1") == 0
-    check_tables(local, history)
+    check_tables(local, history.truth)
+    check_details(local, history)
     check_access(local, history)
-    check_effects(local, history)
+    check_sales_are_told_once(local, history.truth)
+    check_refunds_are_told_once(local, history.truth)
+    check_mails(local, history)
+    check_newest_facts(local, history)
+    assert told == recording.read()[seed]

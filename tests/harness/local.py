@@ -2,10 +2,12 @@
 
 import functools
 import types
+from concurrent.futures import ThreadPoolExecutor
 
 import jinja2
 
 from app import create_app
+from receiver import plugins
 from receiver.jobs import attempt, loading
 from receiver_dev import in_process
 from tests.harness.service import Service
@@ -47,6 +49,23 @@ class Local(Service):
         """Attempt every event that is due, and return how many."""
         loading.load()
         return attempt.work_due()
+
+    def tick(self):
+        """Do once what billing has a worker do from time to time, and then the work that this brings."""
+        loading.load()
+        for task in plugins.installed.periodic_tasks:
+            task.run()
+        self.work()
+
+    def sync(self, id):
+        """Call `POST /api/sync`, and be the worker that it waits for."""
+        headers = {"Authorization": f"Bearer {self.env['API_TOKEN']}"}
+        stored = self.count("webhook_events")
+        with ThreadPoolExecutor(1) as pool:
+            asked = pool.submit(self.client.post, f"/api/sync/{id}", headers=headers)
+            self.until(lambda: asked.done() or self.count("webhook_events") > stored, "the request is stored")
+            self.work()
+            return asked.result()
 
     def hurry(self):
         """Bring every waiting retry forward to now."""

@@ -52,6 +52,17 @@ class Service(Deployment):
         leader = psutil.Process(self.dynos[dyno].pid)
         return [leader.pid, *(child.pid for child in leader.children(recursive=True))]
 
+    def let_pass(self, seconds):
+        """Make it seem that this much time has passed, by moving every stored time back."""
+        columns = self.sql("""
+            SELECT table_name, array_agg(column_name::text) AS names
+            FROM information_schema.columns JOIN information_schema.tables USING (table_schema, table_name)
+            WHERE table_schema = 'public' AND table_type = 'BASE TABLE' AND udt_name = 'timestamptz' GROUP BY 1
+        """)
+        for table in columns:
+            changes = ", ".join(f'"{name}" = "{name}" - interval \'{seconds} s\'' for name in table["names"])
+            self.sql(f"UPDATE {table['table_name']} SET {changes}")
+
     # The scripted processor
 
     def script(self, id=None, **behaviour):

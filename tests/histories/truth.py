@@ -1,0 +1,85 @@
+"""What has happened in a history, and what follows from it by the documented rules. It uses none of billing's code."""
+
+from dataclasses import dataclass, field
+
+ACCOUNTS = ("ann", "bob", "cat")
+GIVING_ACCESS = ("trialing", "active", "past_due")
+
+
+@dataclass(eq=False)
+class Purchase:
+    id: str
+    customer: dict | None
+    named: str | None
+    sold: set  # These are the products on it.
+    made: object = None  # This is the stand-in's order, subscription or invoice.
+    charge: dict | None = None
+    payment: str = "paid"  # or pending, authorised, failed or void
+    gives: set = field(default_factory=set)  # It gives access to these products while it is in force.
+    parent: "Purchase | None" = None  # An invoice may be a subscription's or an order's.
+    is_old: bool = False  # It was made before the service was installed.
+    was_paid_when_old: bool = False
+    refunded: int = 0
+    was_fully_refunded: bool = False
+    has_failed: bool = False  # An attempt to collect this invoice has failed.
+
+    @property
+    def total(self):
+        return self.charge["amount"] if self.charge else 0
+
+    @property
+    def status(self):
+        if self.refunded:
+            return "refunded" if self.refunded == self.total else "partially_refunded"
+        return "pending" if self.payment == "authorised" else self.payment
+
+
+class Truth:
+    def __init__(self, stripe, is_shared):
+        self.stripe, self.is_shared = stripe, is_shared
+        self.customers, self.sales, self.plans, self.invoices = [], [], [], []
+        self.disputes, self.failed_refunds = [], []
+        self.links, self.grants, self.blocked = {}, {}, set()
+        self.retagged = set()  # These products have changed sites.
+
+    @property
+    def purchases(self):
+        return [*self.sales, *self.plans, *self.invoices]
+
+    def is_our_product(self, product_id):
+        return not self.is_shared or self.stripe[product_id]["metadata"]["site"] == "shop"
+
+    def is_ours(self, purchase):
+        if not self.is_shared or any(map(self.is_our_product, purchase.sold)):
+            return True
+        return bool(purchase.parent) and self.is_ours(purchase.parent)
+
+    def has_changed_sites(self, purchase):
+        return bool(purchase.sold & self.retagged or (purchase.parent and purchase.parent.sold & self.retagged))
+
+    def own_account(self, purchase):
+        inherited = purchase.parent and self.own_account(purchase.parent)
+        return self.links.get(purchase.id) or inherited or purchase.named if self.is_ours(purchase) else None
+
+    def customers_account(self, customer):
+        theirs = [each for each in self.purchases if each.customer is customer and self.is_ours(each)]
+        in_metadata = customer["metadata"].get("account") if theirs or not self.is_shared else None
+        named = set(map(self.own_account, theirs)) - {None}
+        agreed = named.pop() if len(named) == 1 else None
+        return self.links.get(customer["id"]) or in_metadata or agreed
+
+    def account(self, purchase):
+        if not self.is_ours(purchase):
+            return None
+        return self.own_account(purchase) or (purchase.customer and self.customers_account(purchase.customer))
+
+    def access(self):
+        """Return each pair of an account and a product that it may use."""
+        in_force = [each for each in (*self.sales, *self.invoices) if each.status in ("paid", "partially_refunded")]
+        in_force += [each for each in self.plans if each.made.subscription["status"] in GIVING_ACCESS]
+        held = {(self.account(each), product) for each in in_force for product in each.gives}
+        held |= set(self.grants.values())
+        return {(who, product) for who, product in held if who not in self.blocked and self.is_our_product(product)}
+
+    def features(self, product_id):
+        return set(self.stripe[product_id]["metadata"]["features"].split())
