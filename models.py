@@ -3,13 +3,15 @@
 The package itself never imports this file, so an owner's own `models.py` cannot clash with it.
 """
 
-from processors.billing.tables import (
+from processors.billing.ledger.tables import (
     billing_access,
     billing_accounts,
     billing_customers,
     billing_disputes,
     billing_invoices,
+    billing_mrr,
     billing_orders,
+    billing_revenue,
     billing_subscriptions,
     stripe_events,
 )
@@ -26,7 +28,9 @@ __all__ = [
     "billing_customers",
     "billing_disputes",
     "billing_invoices",
+    "billing_mrr",
     "billing_orders",
+    "billing_revenue",
     "billing_subscriptions",
     "metadata",
     "stripe_events",

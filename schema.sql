@@ -14,7 +14,7 @@ CREATE TABLE webhook_events (
     raw_body     bytea,             -- the exact bytes that were verified; null if backfilled or pruned
     headers      jsonb,             -- those that the scheme keeps; never a signature or a credential
     refs         jsonb,             -- ids of the objects that it is about, for search
-    origin       text NOT NULL DEFAULT 'delivery',  -- or backfill, reconcile, link, fact
+    origin       text NOT NULL DEFAULT 'delivery',  -- or backfill, sync, fact
     quiet        boolean NOT NULL DEFAULT false,    -- only brings state into line: no mail, fact, forward or processor
     received_at  timestamptz NOT NULL DEFAULT now(),
     due_at       timestamptz,       -- the next attempt. During one it is the end of the lease, and the fence
@@ -124,7 +124,7 @@ CREATE TABLE webhook_tallies (
 
 -- One row, made by the first migration.
 CREATE TABLE webhook_installation (
-    installed_at timestamptz PRIMARY KEY DEFAULT date_trunc('second', now()),  -- what is older is not announced
+    installed_at timestamptz PRIMARY KEY DEFAULT date_trunc('second', now()),
     secret       text NOT NULL DEFAULT gen_random_uuid()::text || gen_random_uuid()::text,  -- for the dashboard's cookie
     password_hash text,             -- of ADMIN_PASSWORD, to notice that it has changed
     session_salt  text              -- changes with the password, so that changing it back revives no session
@@ -190,14 +190,18 @@ CREATE TABLE billing_orders (
     named_account     text,                 -- what the purchase itself says at Stripe
     named_by          text,                 -- which object says that
     ours              boolean NOT NULL DEFAULT true, -- false if STRIPE_PRODUCT_FILTER leaves out all of its products
-    read_at           timestamptz,          -- when its last read began; an earlier read does not overwrite it
+    read_at           timestamptz NOT NULL, -- when its last read began; an earlier read does not overwrite it
+    settled_account   text,                 -- if set, stands in for what the customer's other purchases name; '' is none
+    amount_received   bigint NOT NULL,      -- less than the total after a partial capture
+    received_at       timestamptz,
     CONSTRAINT billing_orders_status CHECK (status IN ('pending', 'paid', 'failed', 'partially_refunded', 'refunded'))
 );
 CREATE INDEX billing_orders_account ON billing_orders (account);
 CREATE INDEX billing_orders_customer_id ON billing_orders (customer_id);
 CREATE INDEX billing_orders_payment_intent_id ON billing_orders (payment_intent_id);
+CREATE INDEX billing_orders_items ON billing_orders USING gin (items jsonb_path_ops);
 
--- [public] The first nine columns and the last four are as in billing_orders.
+-- [public] A column that billing_orders has too means the same.
 CREATE TABLE billing_subscriptions (
     id                 text PRIMARY KEY,
     account            text,
@@ -220,13 +224,16 @@ CREATE TABLE billing_subscriptions (
     named_account      text,
     named_by           text,
     ours               boolean NOT NULL DEFAULT true,
-    read_at            timestamptz
+    read_at            timestamptz NOT NULL,
+    settled_account    text,
+    billed_products    text[] NOT NULL      -- all that we have seen among its items
 );
 CREATE INDEX billing_subscriptions_account ON billing_subscriptions (account);
 CREATE INDEX billing_subscriptions_customer_id ON billing_subscriptions (customer_id);
 CREATE INDEX billing_subscriptions_session_id ON billing_subscriptions (session_id);
+CREATE INDEX billing_subscriptions_items ON billing_subscriptions USING gin (items jsonb_path_ops);
 
--- [public] The first nine columns and the last four are as in billing_orders.
+-- [public] A column that billing_orders has too means the same.
 CREATE TABLE billing_disputes (
     id                text PRIMARY KEY,
     account           text,
@@ -250,12 +257,15 @@ CREATE TABLE billing_disputes (
     named_account     text,
     named_by          text,
     ours              boolean NOT NULL DEFAULT true,
-    read_at           timestamptz
+    read_at           timestamptz NOT NULL,
+    settled_account   text
 );
 CREATE INDEX billing_disputes_account ON billing_disputes (account);
 CREATE INDEX billing_disputes_customer_id ON billing_disputes (customer_id);
 CREATE INDEX billing_disputes_subscription_id ON billing_disputes (subscription_id);
 CREATE INDEX billing_disputes_order_id ON billing_disputes (order_id);
+CREATE INDEX billing_disputes_invoice_id ON billing_disputes (invoice_id);
+CREATE INDEX billing_disputes_payment_intent_id ON billing_disputes (payment_intent_id);
 
 -- [public] One row for each Stripe customer that we have met.
 CREATE TABLE billing_customers (
@@ -269,12 +279,12 @@ CREATE TABLE billing_customers (
     livemode       boolean NOT NULL,
     stripe_account text,
     created_at     timestamptz,
-    read_at        timestamptz
+    read_at        timestamptz NOT NULL
 );
 CREATE INDEX billing_customers_account ON billing_customers (account);
 CREATE INDEX billing_customers_email ON billing_customers (lower(email));
 
--- [public] One row for each finalised invoice. The first nine columns and the last four are as in billing_orders.
+-- [public] One row for each finalised invoice. A column that billing_orders has too means the same.
 CREATE TABLE billing_invoices (
     id                   text PRIMARY KEY,
     account              text,
@@ -304,15 +314,41 @@ CREATE TABLE billing_invoices (
     attempt_count        bigint NOT NULL,
     next_payment_attempt timestamptz,
     email                text,
-    announced_account    text,              -- in the last fact about it: '' for none, and null before any fact
     named_account        text,
     named_by             text,
     ours                 boolean NOT NULL DEFAULT true,
-    read_at              timestamptz
+    read_at              timestamptz NOT NULL,
+    settled_account      text,
+    amount_total         bigint NOT NULL,
+    amount_credited      bigint NOT NULL DEFAULT 0, -- by credit notes, apart from what they refunded
+    monthly_amount       bigint,            -- what its whole periods come to in a month; null if it bills none
+    received_at          timestamptz        -- when its last payment came, which may be only a part
 );
 CREATE INDEX billing_invoices_account ON billing_invoices (account);
 CREATE INDEX billing_invoices_customer_id ON billing_invoices (customer_id);
 CREATE INDEX billing_invoices_subscription_id ON billing_invoices (subscription_id);
+CREATE INDEX billing_invoices_lines ON billing_invoices USING gin (lines jsonb_path_ops)
+    WHERE lines @> '[{"one_time": true}]';
+
+-- The refunds that came with a payment, so that the events which wait about them need no read of their own.
+CREATE TABLE billing_refunds (
+    id                text PRIMARY KEY,
+    status            text NOT NULL,
+    amount            bigint NOT NULL,
+    currency          text NOT NULL,
+    place             integer NOT NULL,     -- in Stripe's list of the payment's refunds, newest first
+    failure_reason    text,
+    charge_id         text,
+    payment_intent_id text,
+    customer_id       text,
+    order_id          text,
+    invoice_id        text,
+    stripe_account    text,
+    livemode          boolean NOT NULL,
+    created_at        timestamptz,
+    read_at           timestamptz NOT NULL
+);
+CREATE INDEX billing_refunds_charge_id ON billing_refunds (charge_id);
 
 -- The products and prices that have been sold. The views take names and features from here.
 CREATE TABLE billing_products (
@@ -324,7 +360,7 @@ CREATE TABLE billing_products (
     entitlements text[] NOT NULL,           -- the lookup keys of its features in Stripe's Entitlements
     metadata     jsonb NOT NULL,
     livemode     boolean NOT NULL,
-    read_at      timestamptz NOT NULL
+    fetched_at   timestamptz NOT NULL
 );
 
 CREATE TABLE billing_prices (
@@ -334,18 +370,38 @@ CREATE TABLE billing_prices (
     recurring  boolean NOT NULL,
     features   text[] NOT NULL,             -- from its metadata
     livemode   boolean NOT NULL,
-    read_at    timestamptz NOT NULL
+    fetched_at timestamptz NOT NULL,
+    "interval" text,
+    interval_count integer
 );
 
--- What each account is taken to know that it has, so that `access.changed` is announced once for each change.
-CREATE TABLE billing_announced_access (
-    account  text PRIMARY KEY,
-    products text[] NOT NULL,
-    features text[],                        -- null until they are first worked out
-    version  bigint NOT NULL DEFAULT 0,     -- of the last `access.changed`, or 0
-    due_at   timestamptz                    -- when the worker is to look again, though no event may come
+-- What the app was told of each record, refund and account, and what is to be looked at again with no event.
+CREATE TABLE billing_told (
+    kind        text,
+    id          text COLLATE "C",
+    state       jsonb NOT NULL DEFAULT '{}',    -- as `Told` in telling/told.py
+    owed_to     text,                           -- the customer whose next event tells of a quiet change
+    due_at      timestamptz,
+    due_why     text,
+    due_quietly boolean NOT NULL DEFAULT false,
+    due_changes integer NOT NULL DEFAULT 0,     -- how often products or settings have changed since the last look
+    PRIMARY KEY (kind, id)
 );
-CREATE INDEX billing_announced_access_due_at ON billing_announced_access (due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX billing_told_owed_to ON billing_told (owed_to) WHERE owed_to IS NOT NULL;
+CREATE INDEX billing_told_due_at ON billing_told (due_at) WHERE due_at IS NOT NULL;
+
+-- Each version of each account's access. It is never pruned, and only `note` can hold a personal detail.
+CREATE TABLE billing_access_history (
+    account      text,
+    version      bigint,
+    at           timestamptz NOT NULL,
+    body         jsonb NOT NULL,            -- `flagged`, `blocked` and `grants`, as the API has them
+    cause        text NOT NULL,
+    event_source text,
+    event_id     text,
+    note         text,
+    PRIMARY KEY (account, version)
+);
 
 -- How far an unfinished `flask reconcile` has come in each of Stripe's lists.
 CREATE TABLE billing_reconciled (
@@ -361,16 +417,18 @@ CREATE TABLE billing_links (
 );
 CREATE INDEX billing_links_account ON billing_links (account);
 
--- What `flask grant` has given.
+-- What a person, a processor or the API has given. The id is the giver's own.
 CREATE TABLE billing_grants (
     id         text PRIMARY KEY,
     account    text NOT NULL,
-    product_id text NOT NULL,
+    product_id text,                        -- null if it gives only features
     price_id   text,                        -- if a price was named, whose features it then gives too
     livemode   boolean NOT NULL,
     created_at timestamptz NOT NULL DEFAULT now(),
     ends_at    timestamptz,
-    note       text
+    note       text,
+    features   text[] NOT NULL DEFAULT '{}',
+    quantity   bigint NOT NULL DEFAULT 1
 );
 CREATE INDEX billing_grants_account ON billing_grants (account);
 
@@ -393,25 +451,10 @@ CREATE TABLE billing_erasures (
     reached timestamptz
 );
 
--- What has been announced of each object, so that a change is announced once; also an `order.paid` that is still owed.
-CREATE TABLE billing_announced (
-    subject     text PRIMARY KEY,
-    fingerprint text NOT NULL,
-    times       jsonb NOT NULL,             -- how often each stage of a dispute has come round; part of an alert's key
-    account     text                        -- the account that the object had then; null in rows from release 0.1.0
-);
-
--- Stripe's last answer about each aggregate, kept for an hour. It serves every event that arrived before it began.
-CREATE TABLE billing_fetches (
-    key      text PRIMARY KEY,
-    began_at timestamptz NOT NULL,
-    data     jsonb NOT NULL
-);
-
 -- When each type of Stripe event, or pattern of types, was watched. A backfilled event from another time is quiet.
 CREATE TABLE billing_watches (
     pattern text,
-    since   timestamptz,  -- 1970 means since the installation
+    since   timestamptz,  -- 1970 means from the start
     until   timestamptz,  -- null while it is watched
     PRIMARY KEY (pattern, since)
 );
@@ -421,7 +464,9 @@ CREATE TABLE billing_policy (
     live                           boolean PRIMARY KEY,
     access_statuses                text[] NOT NULL,
     access_while_collection_paused boolean NOT NULL DEFAULT true,
-    product_filter                 jsonb NOT NULL DEFAULT '{}'
+    product_filter                 jsonb NOT NULL DEFAULT '{}',
+    live_since                     timestamptz, -- a worker's first start with a key of that mode;
+    test_since                     timestamptz  -- what was sold before is not announced
 );
 
 -- Each item that has been paid for and is still held. Physical goods and other sites' products are still among them.
@@ -431,18 +476,18 @@ SELECT purchase.id || ':' || CASE kind WHEN 'subscription' THEN item.price_id EL
        purchase.kind, purchase.id AS granted_by, purchase.ends_at
 FROM (
     SELECT 'order' AS kind, id, account, customer_id, stripe_account, livemode, ours, items,
-           NULL::timestamptz AS ends_at
+           NULL::timestamptz AS ends_at, NULL::text AS subscription_id
     FROM billing_orders WHERE status IN ('paid', 'partially_refunded')
     UNION ALL
-    SELECT 'subscription', id, account, customer_id, stripe_account, livemode, ours, items, cancel_at
+    SELECT 'subscription', id, account, customer_id, stripe_account, livemode, ours, items, cancel_at, NULL
     FROM billing_subscriptions
     WHERE status IN (SELECT unnest(access_statuses) FROM billing_policy)
       AND (NOT collection_paused OR (SELECT access_while_collection_paused FROM billing_policy))
     UNION ALL
-    SELECT 'invoice', id, account, customer_id, stripe_account, livemode, ours, lines, NULL
+    SELECT 'invoice', id, account, customer_id, stripe_account, livemode, ours, lines, NULL, subscription_id
     FROM billing_invoices
-    WHERE status = 'paid' AND order_id IS NULL AND (amount_refunded = 0 OR amount_refunded < amount_paid)
-      AND lines @> '[{"one_time": true}]'
+    WHERE status = 'paid' AND order_id IS NULL AND lines @> '[{"one_time": true}]'
+      AND amount_refunded + amount_credited < greatest(amount_total, amount_paid, 1)
 ) purchase,
 ROWS FROM (
     jsonb_to_recordset(purchase.items)
@@ -450,42 +495,57 @@ ROWS FROM (
 ) WITH ORDINALITY AS item (product_id, price_id, quantity, shippable, one_time, place)
 WHERE purchase.ours AND purchase.stripe_account IS NULL
   AND (purchase.livemode OR NOT (SELECT live FROM billing_policy))
-  AND item.product_id IS NOT NULL AND (purchase.kind <> 'invoice' OR item.one_time);
+  AND item.product_id IS NOT NULL
+  -- A one-time line of a product that is also billed as recurring is that plan's fee, and gives nothing itself.
+  AND (purchase.kind <> 'invoice' OR item.one_time AND NOT EXISTS (
+      SELECT FROM billing_subscriptions
+      WHERE id = purchase.subscription_id AND item.product_id = ANY (billed_products)
+      UNION ALL
+      SELECT FROM billing_invoices billed,
+                  jsonb_to_recordset(billed.lines) AS line (product_id text, one_time boolean, amount bigint)
+      WHERE (billed.id = purchase.id OR billed.subscription_id = purchase.subscription_id)
+        AND line.product_id = item.product_id AND NOT line.one_time AND line.amount >= 0
+  ));
 
 -- [public] What each account may use now: one row for each grant, and for each item of each purchase.
 -- OFFSET 0, here and below, keeps Postgres from reading a whole table to answer for one account.
 CREATE VIEW billing_access AS
 SELECT held.account, held.customer_id, held.product_id, held.price_id, held.quantity, held.kind, held.granted_by,
        held.id, price.lookup_key, product.name AS product_name,
-       ARRAY(SELECT DISTINCT unnest(product.entitlements || product.features || price.features) ORDER BY 1) AS features,
+       ARRAY(
+           SELECT DISTINCT unnest(product.entitlements || product.features || price.features || held.features) ORDER BY 1
+       ) AS features,
        held.ends_at
 FROM (
-    SELECT * FROM billing_held_items
+    SELECT *, NULL::text[] AS features FROM billing_held_items
     UNION ALL
-    SELECT id, account, NULL, product_id, price_id, 1::bigint, false, 'grant', id, ends_at
+    SELECT id, account, NULL, product_id, price_id, quantity, false, 'grant', id, ends_at, features
     FROM billing_grants
-    WHERE coalesce(ends_at > now(), true) AND (livemode OR NOT (SELECT live FROM billing_policy))
+    WHERE coalesce(ends_at > statement_timestamp(), true) AND (livemode OR NOT (SELECT live FROM billing_policy))
 ) held
-LEFT JOIN LATERAL (SELECT * FROM billing_products WHERE id = held.product_id OFFSET 0) product ON true
-LEFT JOIN LATERAL (SELECT * FROM billing_prices WHERE id = held.price_id OFFSET 0) price ON true
+LEFT JOIN LATERAL (
+    SELECT name, shippable, features, entitlements, metadata FROM billing_products WHERE id = held.product_id OFFSET 0
+) product ON true
+LEFT JOIN LATERAL (SELECT lookup_key, features FROM billing_prices WHERE id = held.price_id OFFSET 0) price ON true
 WHERE NOT coalesce(product.shippable, held.shippable)
   AND coalesce(product.metadata @> (SELECT product_filter FROM billing_policy), true)
   AND NOT EXISTS (SELECT FROM billing_decisions WHERE action = 'revoke' AND id = held.granted_by OFFSET 0)
   AND NOT EXISTS (SELECT FROM billing_decisions WHERE action = 'block' AND id = held.account OFFSET 0);
 
--- Whose each dispute is. One on a payment with no account falls on the accounts of the same customer.
+-- Whose each dispute is. One on a payment with no account falls on the accounts of the same customer, and is cleared
+-- for each of them apart. Any other stays cleared wherever its purchase moves.
 CREATE VIEW billing_dispute_accounts AS
 SELECT id AS dispute_id, account, customer_id,
        flags_account AND NOT EXISTS (
            SELECT FROM billing_decisions
            WHERE action = 'unflag' AND id = dispute.id
-             AND account IN (dispute.account, dispute.customer_id) OFFSET 0
+             AND (dispute.is_own OR account IN (dispute.account, dispute.customer_id)) OFFSET 0
        ) AS flags_account
 FROM (
-    SELECT id, account, customer_id, flags_account, ours, stripe_account, livemode FROM billing_disputes
-    WHERE account IS NOT NULL
+    SELECT id, account, customer_id, flags_account, ours, stripe_account, livemode, true AS is_own
+    FROM billing_disputes WHERE account IS NOT NULL
     UNION ALL
-    SELECT DISTINCT dispute.id, buyer.account, dispute.customer_id, flags_account, ours, stripe_account, livemode
+    SELECT DISTINCT dispute.id, buyer.account, dispute.customer_id, flags_account, ours, stripe_account, livemode, false
     FROM billing_disputes dispute
     LEFT JOIN (
         SELECT account, customer_id FROM billing_orders
@@ -536,3 +596,37 @@ FROM (
     WHERE NOT EXISTS (SELECT FROM billing_buyers WHERE account = decided.account OFFSET 0)
 ) holder
 WHERE account IS NOT NULL OR customer_id IS NOT NULL;
+
+-- [public] Each sale that took money, once. An invoice that was marked as paid, as for a cheque, took what was due.
+CREATE VIEW billing_revenue AS
+SELECT id, kind, account, customer_id, currency, paid_at, amount_received, amount_refunded, amount_charged_back,
+       amount_received - amount_refunded - amount_charged_back AS amount_kept
+FROM (
+    SELECT id, 'order' AS kind, account, customer_id, currency, coalesce(received_at, created_at) AS paid_at,
+           amount_received, amount_refunded, payment_intent_id, ours, stripe_account, livemode
+    FROM billing_orders
+    UNION ALL
+    SELECT id, 'invoice', account, customer_id, currency, coalesce(paid_at, received_at, created_at),
+           greatest(amount_paid, CASE status WHEN 'paid' THEN amount_due END), amount_refunded, payment_intent_id,
+           ours, stripe_account, livemode
+    FROM billing_invoices WHERE order_id IS NULL
+) sale,
+LATERAL (
+    SELECT coalesce(sum(amount), 0)::bigint AS amount_charged_back FROM billing_disputes
+    WHERE status = 'lost' AND (order_id = sale.id OR invoice_id = sale.id OR payment_intent_id = sale.payment_intent_id)
+) lost
+WHERE amount_received > 0 AND ours AND stripe_account IS NULL AND (livemode OR NOT (SELECT live FROM billing_policy));
+
+-- [public] What each subscription that is being collected was last billed, for one month. A trial's invoice is left out.
+CREATE VIEW billing_mrr AS
+SELECT subscription.id AS subscription_id, subscription.account,
+       coalesce(billed.currency, subscription.items -> 0 ->> 'currency') AS currency, billed.monthly_amount AS mrr
+FROM billing_subscriptions subscription
+LEFT JOIN LATERAL (
+    SELECT currency, monthly_amount FROM billing_invoices
+    WHERE subscription_id = subscription.id AND status = 'paid' AND monthly_amount IS NOT NULL
+      AND (monthly_amount > 0 OR coalesce(created_at >= subscription.trial_end, true))
+    ORDER BY created_at DESC, id DESC LIMIT 1
+) billed ON true
+WHERE status IN ('active', 'past_due') AND NOT collection_paused
+  AND ours AND stripe_account IS NULL AND (livemode OR NOT (SELECT live FROM billing_policy));

@@ -62,17 +62,19 @@ OUTBOX = """
 """
 PURCHASE = """
     CASE WHEN mod(n, 50) > 0 THEN 'user_' || mod(n, {buyers}) END, 'cus_' || mod(n, {buyers}), true,
-    now() - interval '1 second' * n, 1
+    now() - interval '1 second' * n, 1, now()
 """
 ITEM = '"product_id": "prod_1", "price_id": "price_1", "description": "Pro", "quantity": 1, "shippable": false'
-SHARED = "id, account, customer_id, livemode, created_at, version, status"
+ITEM += ', "lookup_key": null, "unit_amount": 900, "currency": "usd", "interval": null, "interval_count": null'
+SHARED = "id, account, customer_id, livemode, created_at, version, read_at, status"
 BILLING = f"""
-    INSERT INTO billing_orders ({SHARED}, amount_total, amount_refunded, currency, email, items, metadata)
-    SELECT 'cs_' || n, {PURCHASE}, 'paid', 2000, 0, 'usd', 'buyer' || n || '@example.com',
+    INSERT INTO billing_orders ({SHARED}, amount_total, amount_received, amount_refunded, currency, email, items,
+                                metadata)
+    SELECT 'cs_' || n, {PURCHASE}, 'paid', 2000, 2000, 0, 'usd', 'buyer' || n || '@example.com',
            jsonb_build_array('{{{{{ITEM}, "amount_total": 2000}}}}'::jsonb), '{{{{}}}}'
     FROM generate_series(1, {{events}} / 10) n;
-    INSERT INTO billing_subscriptions ({SHARED}, items, metadata)
-    SELECT 'sub_' || n, {PURCHASE}, 'active', '[{{{{{ITEM}}}}}]', '{{{{}}}}'
+    INSERT INTO billing_subscriptions ({SHARED}, items, metadata, billed_products)
+    SELECT 'sub_' || n, {PURCHASE}, 'active', '[{{{{{ITEM}}}}}]', '{{{{}}}}', '{{{{}}}}'
     FROM generate_series(1, {{events}} / 50) n;
     INSERT INTO billing_disputes ({SHARED}, flags_account, amount, currency, evidence_due_by)
     SELECT 'dp_' || n, {PURCHASE}, 'needs_response', true, 2000, 'usd', now() + interval '10 minutes' * n

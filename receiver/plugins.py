@@ -18,6 +18,8 @@ from receiver.events import EventId
 from receiver.events.attempts import Claim
 from receiver.payloads import Json
 
+Audience = Literal["everyone", "connect", "nobody"]
+
 
 class Stored(Protocol):
     """What a planner may read of an event. `flask replay` asks for plans too, so making one must change nothing."""
@@ -38,9 +40,9 @@ class Plan:
 
     # This runs and commits before the owner's processors. It returns the events that it stored, which are run next.
     work: Callable[[Claim, Connection], list[EventId]] | None = None
-    audience: Literal["everyone", "connect", "nobody"] = "everyone"
-    # This runs before all else and outside any transaction. It may change the stored body, and then reloads it.
-    screen: Callable[[Claim, Connection], None] | None = None
+    audience: Audience = "everyone"
+    # This runs before all else and outside any transaction. If it changes the stored body, it reloads it.
+    prepare: Callable[[Claim, Connection], None] | None = None
 
 
 class PeriodicTask(NamedTuple):

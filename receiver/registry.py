@@ -36,6 +36,7 @@ class Registration(NamedTuple):
 
 
 registrations: list[Registration] = []
+is_complete = False  # Only a worker sets this, since no other process knows all the processors.
 NOT_PLAIN = "a processor must be a plain function: calling an async one or a generator runs nothing"
 
 
@@ -76,6 +77,10 @@ def processors_for(source: str, event_type: str, connected_account: bool = False
         and any(type_matches(pattern, event_type) for pattern in each.patterns)
     )
     return list(dict.fromkeys(matching))
+
+
+def may_want(source: str, event_type: str) -> bool:
+    return not is_complete or bool(processors_for(source, event_type))
 
 
 def call(processor: Processor, event: Event, db: Connection) -> None:

@@ -1,5 +1,6 @@
 """Times as people type and read them."""
 
+import calendar
 import re
 from datetime import UTC, datetime, time, timedelta
 
@@ -44,12 +45,22 @@ def _tidy(text: str) -> str:
     return re.sub(r"(^| )(\d:)", r"\g<1>0\2", re.sub(r" (?=[+-]\d)", "", text))
 
 
+def months_after(when: datetime, months: int) -> datetime:
+    """A day that the later month lacks becomes its last."""
+    year, month = divmod(when.year * 12 + when.month - 1 + months, 12)
+    return when.replace(year=year, month=month + 1, day=min(when.day, calendar.monthrange(year, month + 1)[1]))
+
+
 def clock(when: datetime) -> str:
     return f"{when.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
 
 
 def stamp(when: datetime) -> str:
     return f"{when.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def iso(when: datetime) -> str:
+    return f"{when.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
 def span(seconds: float) -> str:

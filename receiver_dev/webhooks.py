@@ -14,7 +14,7 @@ from flask import Flask
 from werkzeug.serving import make_server
 
 import processors
-from processors.billing.access import policy
+from processors.billing import look_again
 from receiver import env, registry, settings, sources
 from receiver.jobs import attempt, loading
 from receiver.migrations import migrate
@@ -70,7 +70,7 @@ class Webhooks:
         """Attempt each event that is due, and return how many. A failure fails the test, unless `check` is off."""
         __tracebackhide__ = True
         outcomes = []
-        while more := attempt.run(None):
+        while more := attempt.run(None) or _after_looking_again():
             outcomes += more
         for source, id in (outcome.pk for outcome in outcomes if check and not outcome.processed):
             row = self.event(id, source)
@@ -128,13 +128,19 @@ def sandbox(server: Postgres, test_module: str) -> Iterator[Webhooks]:
         stack.enter_context(patch.object(sys, "path", [str(Path.cwd()), *sys.path]))
         migrate()
         processors.install()
-        policy.publish()  # The worker does this as it starts.
+        look_again.publish_policy()  # The worker does this as it starts.
         loading.load()
         known = len(registry.registrations)
         yield Webhooks(database, stripe)
         # A processor that the test defined ends with it. One that it imported stays, since it is not imported again.
         added = registry.registrations[known:]
         registry.registrations[known:] = [each for each in added if each.function.__module__ != test_module]
+
+
+def _after_looking_again() -> list[attempt.Outcome]:
+    """A worker looks every few seconds for lapsed grants and for the holders of changed products."""
+    look_again.look_again()
+    return attempt.run(None)
 
 
 def _environment(database: Database, stripe: StandIn) -> dict[str, str]:

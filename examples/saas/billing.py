@@ -1,6 +1,7 @@
 """The web app calls the first three functions. The worker runs the last two, with PROCESSORS=saas.billing."""
 
 import os
+import re
 from contextlib import suppress
 from urllib.parse import quote
 
@@ -12,7 +13,7 @@ from receiver import on
 CREDITS = {"starter_monthly": 100, "pro_monthly": 500, "credit_pack": 1000}  # The keys are lookup keys of prices.
 PURCHASES = {
     "order": "SELECT account, items, amount_total, amount_refunded FROM billing_orders",
-    "invoice": "SELECT account, lines, amount_paid, amount_refunded FROM billing_invoices",
+    "invoice": "SELECT account, lines, amount_paid, amount_refunded + amount_credited FROM billing_invoices",
 }
 
 
@@ -21,7 +22,10 @@ def features(db, account):
 
 
 def checkout_url(payment_link, account):
-    return f"{payment_link}?client_reference_id={quote(account)}"
+    """Stripe drops any other reference in silence, and the purchase would then belong to nobody."""
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,200}", account):
+        raise ValueError("In a Payment Link's URL, an account may have only letters, digits, - and _")
+    return f"{payment_link}?client_reference_id={account}"
 
 
 def sync(session_id):
@@ -39,7 +43,7 @@ def give_credits(fact, db):
         recount_credits(fact, db)
 
 
-@on("billing", "order.refund*", "order.linked", "invoice.refund*", "invoice.linked")
+@on("billing", "order.refund*", "order.linked", "invoice.refund*", "invoice.credited", "invoice.linked")
 def recount_credits(fact, db):
     """Facts may come late and in any order, so count from the purchase as it is now, and lock it meanwhile."""
     query, id = PURCHASES[fact.type.partition(".")[0]], fact.payload["data"]["id"]

@@ -1,13 +1,16 @@
-"""Stripe billing. `install` plugs it into the receiver."""
+"""Stripe billing. `install` plugs it into the receiver. An owner's processor may import `set_grant` and `end_grant`."""
 
-from processors.billing import cli, dispatch, doctor, mail_templates, settings
-from processors.billing.access import policy, reviews
-from processors.billing.catch_up import backfill, catalogue
+from processors.billing import cli, dispatch, doctor, look_again, mail_templates, refresh, settings
 from processors.billing.forget import sweep
-from processors.billing.stripe import answers, client
-from processors.billing.web import actions, api, pages, search
+from processors.billing.grants import end_grant, set_grant
+from processors.billing.stripe import backfill, client
+from processors.billing.telling import alerts
+from processors.billing.web import actions, api, grants_api, openapi, pages, search
 from receiver import plugins
+from receiver import settings as receiver_settings
 from receiver.plugins import PeriodicTask, Plugin
+
+__all__ = ["end_grant", "install", "set_grant"]
 
 
 def install() -> None:
@@ -16,14 +19,14 @@ def install() -> None:
         planners={"stripe": dispatch.plan},
         services={client.SERVICE: client.is_up},
         periodic_tasks=[
-            PeriodicTask(policy.publish, lambda: 60),
-            PeriodicTask(reviews.announce_due, lambda: 30),
-            PeriodicTask(catalogue.refresh_in_turn, lambda: min(settings.current().backfill_interval or 60, 60)),
-            PeriodicTask(answers.delete_old, lambda: 60),
+            PeriodicTask(look_again.publish_policy, lambda: 60),
+            PeriodicTask(look_again.look_again, lambda: 2),
+            PeriodicTask(_look_for_unlinked, _unlinked_pause),
+            PeriodicTask(refresh.refresh_in_turn, _backfill_pause),
             PeriodicTask(sweep.finish_all, lambda: 10),
-            PeriodicTask(backfill.backfill_in_turn, lambda: min(settings.current().backfill_interval or 60, 60)),
+            PeriodicTask(backfill.backfill_in_turn, _backfill_pause),
         ],
-        blueprints=[api.blueprint, pages.blueprint, actions.blueprint],
+        blueprints=[api.blueprint, grants_api.blueprint, openapi.blueprint, pages.blueprint, actions.blueprint],
         commands=cli.COMMANDS,
         doctor_checks=[doctor.check, doctor.check_mails],
         search_expanders=[search.expand],
@@ -32,3 +35,15 @@ def install() -> None:
         subject_panels=[pages.subject_panel],
     )
     plugins.install(billing)
+
+
+def _backfill_pause() -> float:
+    return min(settings.current().backfill_interval or 60, 60)
+
+
+def _unlinked_pause() -> float:
+    return min(5 * receiver_settings.current().sweep_interval, 60)
+
+
+def _look_for_unlinked() -> None:
+    alerts.look_for_unlinked(after=_unlinked_pause())

@@ -1,4 +1,4 @@
-"""Decides what a Stripe event may do, and lets its handler run once."""
+"""Decides what a Stripe event may do, and lets billing sync its object once."""
 
 import re
 from functools import partial
@@ -6,23 +6,22 @@ from functools import partial
 from sqlalchemy import Connection, func
 from sqlalchemy.dialects.postgresql import insert
 
-from processors.billing import backlog, needless, runs, settings, sync_requests
-from processors.billing.catch_up import watches
-from processors.billing.events import HANDLERS, REQUESTS, THIN, Handler
+from processors.billing import settings, success_page, sync
 from processors.billing.forget import later
-from processors.billing.objects import order
-from processors.billing.run import Run
+from processors.billing.ledger.snapshot import Ref
+from processors.billing.ledger.tables import stripe_events
+from processors.billing.stripe import backlog
 from processors.billing.stripe.client import Api, StripeKeyMissing, StripeRefused
-from processors.billing.tables import stripe_events
-from receiver import DoNotRetry, events, logs, queue
+from processors.billing.stripe.event_types import THIN, TYPES, EventType
+from processors.billing.stripe.payments import prices_named
+from processors.billing.telling.cause import Cause, Voice
+from receiver import DoNotRetry, events, logs
 from receiver.events import EventId
 from receiver.events.attempts import Claim
 from receiver.payloads import Json, dig
-from receiver.plugins import Plan, Stored
+from receiver.plugins import Audience, Plan, Stored
 
 OBJECT_ID = re.compile(r"[\w-]{1,255}", re.ASCII)
-CATALOGUE = ("product.", "price.")
-SALES = ("checkout.session.completed", "customer.subscription.created", "payment_intent.succeeded")
 
 
 class NamesNoObject(DoNotRetry):
@@ -33,62 +32,75 @@ class LiveEventUnderTestKey(DoNotRetry):
     pass
 
 
-def plan(claim: Stored) -> Plan:
-    config, livemode = settings.current(), claim.payload.get("livemode")
-    if claim.origin in sync_requests.ORIGINS:
-        return Plan(_serve_request, audience="nobody")
+def plan(event: Stored) -> Plan:
+    config, livemode = settings.current(), event.payload.get("livemode")
+    if event.origin in success_page.ORIGINS:
+        return Plan(success_page.serve if event.type == success_page.TYPE else None, audience="nobody")
     if config.live and livemode is False:
-        return Plan(audience="nobody", screen=later.screen)
+        return Plan(audience="nobody", prepare=later.screen)
+    audience: Audience = "connect" if _connected_account(event.payload) else "everyone"
     if config.key and not config.live and livemode is True:
-        raise LiveEventUnderTestKey(
-            "This is a live event, but STRIPE_SECRET_KEY is a test key. Real money is being missed."
-        )
-    handler = HANDLERS.get(claim.type.removeprefix(THIN))
-    work = partial(_handle, handler) if handler else None
-    return Plan(work, "connect" if _account(claim.payload) else "everyone", later.screen)
+        return Plan(_refuse_live_event, audience, later.screen)
+    handled = TYPES.get(event.type.removeprefix(THIN))
+    return Plan(partial(_handle, handled) if handled else None, audience, _prepare)
 
 
-def _handle(handler: Handler, claim: Claim, db: Connection) -> list[EventId]:
+def _refuse_live_event(claim: Claim, db: Connection) -> list[EventId]:
+    raise LiveEventUnderTestKey(
+        "This is a live event, but STRIPE_SECRET_KEY is a test key. Real money is being missed."
+    )
+
+
+def _prepare(claim: Claim, db: Connection) -> None:
+    later.screen(claim, db)
+    if claim.type not in backlog.SERVED or _connected_account(claim.payload):
+        return
+    if ref := _ref(handled := TYPES[claim.type], claim.payload):
+        sync.read_ahead(db, ref, _cause(handled, ref, claim))
+
+
+def _handle(handled: EventType, claim: Claim, db: Connection) -> list[EventId]:
     if not _record_once(db, claim):
         return []
-    # We take only the id, because the rest of the payload has the endpoint's API version and may be stale.
-    object_id = dig(claim.payload, "related_object.id") or dig(claim.payload, "data.object.id")
-    event_type, run = claim.type.removeprefix(THIN), _run(claim, db)
+    payload, ref = claim.payload, _ref(handled, claim.payload)
     try:
-        # The owner may choose any text as the id of a product or a price, and those are escaped where they are read.
-        if not (isinstance(object_id, str) and (OBJECT_ID.fullmatch(object_id) or event_type.startswith(CATALOGUE))):
+        if not ref:
             raise NamesNoObject("The event names no object, in data.object.id or in related_object.id.")
-        if claim.forced_at or not needless.is_needless(run, event_type, claim.payload):
-            backlog.read_ahead(run, claim.type, object_id)
-            handler(run, object_id)
+        if not claim.forced_at and dig(payload, "data.object.id") and handled.is_needless(db, payload["data"]):
+            return []
+        touched, facts = sync.sync(db, Api(_connected_account(payload)), ref, _cause(handled, ref, claim))
     except (NamesNoObject, StripeKeyMissing, StripeRefused) as error:
-        if not _may_pass_over(claim, error, object_id):
+        is_made_up = not isinstance(error, StripeRefused) or (ref is not None and error.lacks(ref.id))
+        if not (is_made_up and _can_be_no_sale(handled, claim)):
             raise
         logs.warning("billing_passed_over", id=claim.id, type=claim.type, error=error)
-    if run.holders and not dig(claim.payload, "data.object.customer"):
+        return []
+    if touched.holders and not dig(payload, "data.object.customer"):
         # A thin event, a refund or a dispute names no customer, and their account's page would not find it.
-        events.add_refs(db, claim.pk, run.holders)
-    runs.finish(run, is_sale=event_type in SALES and bool(run.follow_ups))
-    return run.follow_ups
+        events.add_refs(db, claim.pk, touched.holders)
+    return facts
 
 
-def _may_pass_over(claim: Claim, error: Exception, object_id: object) -> bool:
-    """Release 0.1.0 gave most types only to the owner's processors, whose made-up events must still get there."""
-    if claim.type.removeprefix(THIN) in watches.ESSENTIAL or order.prices_named(dig(claim.payload, "data.object")):
-        return False
-    return not isinstance(error, StripeRefused) or (error.status == 404 and str(object_id) in str(error))
+def _can_be_no_sale(handled: EventType, claim: Claim) -> bool:
+    """Only such an event goes on to the owner's processors though Stripe lacks its object. A thin one does not say."""
+    return not (handled.is_needed or claim.type.startswith(THIN) or prices_named(dig(claim.payload, "data.object")))
 
 
-def _serve_request(claim: Claim, db: Connection) -> list[EventId]:
-    REQUESTS[claim.type](run := _run(claim, db), claim.payload["data"]["object"])
-    runs.finish(run)
-    # A review of thousands of accounts is left to the queue, where it takes turns with other work.
-    return run.follow_ups if len(run.follow_ups) <= queue.FEW or claim.type != "sync.review" else []
+def _ref(handled: EventType, payload: Json) -> Ref | None:
+    """We take only an id, because the rest of the payload has the endpoint's API version and may be stale."""
+    kind, object_id = handled.kind, dig(payload, "related_object.id") or dig(payload, "data.object.id")
+    if kind in ("credit_note", "invoice_payment") and (invoice_id := dig(payload, "data.object.invoice")):
+        kind, object_id = "invoice", invoice_id
+    # The owner may choose any text as the id of a product or a price, and those are escaped where they are read.
+    is_id = isinstance(object_id, str) and (OBJECT_ID.fullmatch(object_id) or kind in ("product", "price"))
+    return Ref(kind, object_id) if is_id else None
 
 
-def _run(claim: Claim, db: Connection) -> Run:
-    api = Api(_account(claim.payload))
-    return Run(db, api, received_at=claim.forced_at or claim.received_at, announces=not (claim.quiet or api.account))
+def _cause(handled: EventType, ref: Ref, claim: Claim) -> Cause:
+    voice: Voice = "quiet" if claim.quiet or _connected_account(claim.payload) else "tells"
+    return Cause(
+        f"Stripe's {claim.type}", voice, ref, claim.forced_at or claim.received_at, handled.brings, handled.is_sale
+    )
 
 
 def _record_once(db: Connection, claim: Claim) -> bool:
@@ -102,7 +114,6 @@ def _record_once(db: Connection, claim: Claim) -> bool:
     return db.scalar(entry.returning(stripe_events.c.id)) is not None
 
 
-def _account(payload: Json) -> str | None:
-    """Return the connected account that the event is about, if there is one."""
+def _connected_account(payload: Json) -> str | None:
     account = payload.get("account") or (payload.get("context") if "related_object" in payload else None)
     return account if isinstance(account, str) and account else None

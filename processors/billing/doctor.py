@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterator
 from typing import Any, get_args
 
 from processors.billing import mail_templates, settings
-from processors.billing.catch_up import watches
-from processors.billing.events import HANDLERS
-from processors.billing.stripe.client import Api, StripeRefused, StripeUnavailable
+from processors.billing.stripe import watches
+from processors.billing.stripe.client import HINTS, Api, StripeRefused, StripeUnavailable
+from processors.billing.stripe.event_types import TYPES, is_needed
 from receiver import registry
 from receiver import settings as receiver_settings
 from receiver.plugins import Finding
@@ -30,7 +30,9 @@ PERMISSIONS = {
 }
 # Billing works without these. Each has the permission's name, and what is missed.
 OPTIONAL_PERMISSIONS = {
-    "entitlements/features": ("Entitlements", "features come only from metadata"),
+    "entitlements/features": ("Entitlements and Features", "features come only from metadata"),
+    "credit_notes": ("Credit notes", "a credit note's own refund cannot be told from another refund"),
+    "balance_transactions": ("Balance", "the rest of a partial capture is told from a refund only by its amount"),
     "test_helpers/test_clocks": ("Test Clocks", "reconcile leaves out what is on a test clock"),
 }
 ALLOW = "Edit the restricted key in Stripe's dashboard, and allow Read on"
@@ -74,25 +76,27 @@ def check_mails() -> Iterator[Finding]:
 
 
 def _key() -> Iterator[Finding]:
-    if lacking := sorted({name for path, name in PERMISSIONS.items() if not _may_read(path)}):
-        yield Finding("fail", "Stripe key", f"STRIPE_SECRET_KEY may not read: {', '.join(lacking)}", f"{ALLOW} each.")
+    if lacking := {name: refusal for path, name in PERMISSIONS.items() if (refusal := _refusal(path))}:
+        remedy = f"{ALLOW} each. {next(iter(lacking.values()))}"
+        yield Finding("fail", "Stripe key", f"STRIPE_SECRET_KEY may not read: {', '.join(sorted(lacking))}", remedy)
     else:
         mode = "live" if settings.current().live else "test"
         yield Finding("ok", "Stripe key", f"{mode} mode, and may read all that is needed")
     for path, (name, harm) in OPTIONAL_PERMISSIONS.items():
-        if not (path.startswith("test_") and settings.current().live) and not _may_read(path):
-            remedy = f"{ALLOW} {name}, then run `flask reconcile`."
+        if not (path.startswith("test_") and settings.current().live) and (refusal := _refusal(path)):
+            remedy = f"{ALLOW} {name}, then run `flask reconcile`. {refusal}"
             yield Finding("warn", "Stripe key", f"STRIPE_SECRET_KEY may not read {name}, so {harm}", remedy)
 
 
-def _may_read(path: str) -> bool:
+def _refusal(path: str) -> str | None:
+    """Return Stripe's own words if the key may not read this, because they name the permission."""
     try:
         API.get(path, limit=1)
     except StripeRefused as error:
         if error.status != 403:
             raise
-        return False
-    return True
+        return str(error).removesuffix(HINTS[403]).strip()
+    return None
 
 
 def _endpoint() -> Iterator[Finding]:
@@ -100,14 +104,22 @@ def _endpoint() -> Iterator[Finding]:
     try:
         endpoints = API.all("webhook_endpoints")
     except StripeRefused:
-        later = ", ".join(pattern for pattern in watches.patterns() if pattern not in watches.ESSENTIAL)
+        later = ", ".join(pattern for pattern in watches.patterns() if not is_needed(pattern))
         by_hand = f" By hand, check that it also sends: {later}" if later else ""
         remedy = f"Allow Read on Webhook Endpoints to check it.{by_hand}"
         yield Finding("warn", subject, "the key may not list endpoints", remedy)
         return
     ours = [each for each in endpoints if each["url"].partition("?")[0].rstrip("/").endswith(public_url + route)]
+    # A Connect endpoint belongs to the platform's application, and gets none of the account's own events.
+    for_connect, ours = (
+        [each for each in ours if each.get("application")],
+        [each for each in ours if not each.get("application")],
+    )
     enabled = [each for each in ours if each["status"] == "enabled"]
-    if not ours:  # This is only a warning, because `stripe listen` and thin destinations are not in the list.
+    if for_connect and not ours:
+        remedy = "Add an endpoint with the same URL for events on your own account."
+        yield Finding("fail", subject, f"{for_connect[0]['id']} is for Connect, so your own sales are not sent", remedy)
+    elif not ours:  # This is only a warning, because `stripe listen` and thin destinations are not in the list.
         remedy = "Add one in Stripe's dashboard, unless you use `stripe listen` or a thin destination."
         yield Finding("warn", subject, f"none has a URL that ends in {public_url}{route}", remedy)
     elif not enabled:
@@ -124,13 +136,13 @@ def _types(subject: str, endpoint: str, sent: Collection[str]) -> Iterator[Findi
     if unknown := [pattern for pattern, types in owners.items() if not types and pattern not in sent]:
         remedy = "Check the spelling in @on. A type that is newer than the stripe package is fine."
         yield Finding("warn", "Processors", f"no known type of Stripe event matches: {', '.join(unknown)}", remedy)
-    wanted = {name: [name] for name in HANDLERS} | owners
+    wanted = {name: [name] for name in TYPES} | owners
     lacking = {p: unsent for p, types in wanted.items() if (unsent := [name for name in types if name not in sent])}
     if "*" in sent or not lacking:
         count = len({name for types in wanted.values() for name in types})
         yield Finding("ok", subject, f"{endpoint} sends all {count} event types")
         return
-    if essential := [name for name in lacking if name in watches.ESSENTIAL]:
+    if essential := [name for name in lacking if is_needed(name)]:
         yield Finding("fail", subject, f"{endpoint} does not send: {', '.join(essential)}", ADD)
     if others := [_listed(pattern, types) for pattern, types in lacking.items() if pattern not in essential]:
         remedy = f"{ADD} Until then, only a backfill finds them."

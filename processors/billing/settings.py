@@ -9,6 +9,7 @@ from receiver import env as dotenv
 from receiver.env import Reader
 
 STATUSES = ("incomplete", "incomplete_expired", "trialing", "active", "past_due", "canceled", "unpaid", "paused")
+SHORTEST_TOKEN = 16
 METADATA_KEY = re.compile(r"[^\[\]]{1,40}")
 
 
@@ -22,6 +23,7 @@ class Settings:
     product_filter: dict[str, str]  # A product is ours if its metadata contains this.
     backfill_interval: float
     reads_per_second: int
+    api_write_token: str
 
     @property
     def live(self) -> bool:
@@ -42,6 +44,7 @@ def current() -> Settings:
         product_filter=_product_filter(env),
         backfill_interval=env.seconds("BACKFILL_INTERVAL", 3600, least=0),
         reads_per_second=env.whole("STRIPE_READS_PER_SECOND", 20, least=1, most=100_000),
+        api_write_token=env.text("API_WRITE_TOKEN"),
     )
     if settings.key and not re.fullmatch(r"([sr]k_(test|live)|rkcs_test)_[\w-]+", settings.key, re.ASCII):
         env.complain(
@@ -51,6 +54,10 @@ def current() -> Settings:
         env.complain("SUBSCRIPTION_ACCESS_STATUSES", f"must list some of: {', '.join(STATUSES)}")
     if not METADATA_KEY.fullmatch(settings.account_key):
         env.complain("ACCOUNT_METADATA_KEY", "must be a key of Stripe's metadata: up to 40 characters, and no [ or ]")
+    if settings.api_write_token and len(settings.api_write_token) < SHORTEST_TOKEN:
+        env.complain("API_WRITE_TOKEN", f"must have at least {SHORTEST_TOKEN} characters")
+    elif settings.api_write_token and settings.api_write_token == env.text("API_TOKEN"):
+        env.complain("API_WRITE_TOKEN", "must differ from API_TOKEN, which may only read")
     env.finish()
     return settings
 

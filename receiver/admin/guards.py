@@ -17,11 +17,15 @@ def same_secret(offered: str, expected: str) -> bool:
 
 
 def require_token() -> None:
-    if not (token := settings.current().api_token):
+    require_bearer("API_TOKEN", settings.current().api_token)
+
+
+def require_bearer(setting: str, token: str) -> None:
+    if not token:
         abort(404)
     kind, _, offered = request.headers.get("Authorization", "").partition(" ")
     if kind.lower() != "bearer" or not same_secret(offered.strip(), token):
-        body = '{"error": "Send API_TOKEN as a bearer token"}'
+        body = f'{{"error": "Send {setting} as a bearer token"}}'
         abort(Response(body, 401, {"WWW-Authenticate": "Bearer"}, content_type="application/json"))
 
 

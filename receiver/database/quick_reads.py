@@ -6,8 +6,9 @@ hung server obeys no statement timeout, and the request must be able to give up.
 
 import functools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 from sqlalchemy import Connection, Executable, exc
 
@@ -15,6 +16,7 @@ from receiver.database import engine
 from receiver.database.reading import Record
 
 TIME_LIMIT = 4
+T = TypeVar("T")
 
 
 @functools.cache
@@ -26,13 +28,17 @@ os.register_at_fork(after_in_child=_threads.cache_clear)
 
 
 def rows(statement: Executable, values: Mapping[str, object] | None = None) -> Sequence[Record]:
+    return run(lambda db: db.execute(statement, values).all())
+
+
+def run(reader: Callable[[Connection], T]) -> T:
     in_use: list[Connection] = []
 
-    def read() -> Sequence[Record]:
+    def read() -> T:
         with engine.quick_database().connect() as db:
             in_use.append(db)
             try:
-                return db.execute(statement, values).all()
+                return reader(db)
             finally:
                 in_use.clear()
 

@@ -30,6 +30,7 @@ class NewEvent(NamedTuple):
     refs: str | None = None  # JSON text
     origin: str = "delivery"
     quiet: bool = False
+    is_done: bool = False  # Nothing has a use for it, so it is stored as processed.
 
     @property
     def pk(self) -> EventId:
@@ -39,11 +40,14 @@ class NewEvent(NamedTuple):
 # ON CONFLICT alone would be right, but it waits for a worker that is updating the row. The look beforehand does not.
 # It is made once for all rows: in a new table, a look for each row would read every row inserted before it.
 INSERT = """
-    INSERT INTO webhook_events (provider, id, event_type, payload, raw_body, headers, refs, origin, quiet, due_at)
+    INSERT INTO webhook_events
+        (provider, id, event_type, payload, raw_body, headers, refs, origin, quiet, due_at, processed_at)
     SELECT provider, id, type, coalesce(payload, convert_from(raw_body, 'UTF8'))::jsonb, raw_body,
-           headers::jsonb, refs::jsonb, origin, quiet, now()
+           headers::jsonb, refs::jsonb, origin, quiet,
+           CASE WHEN NOT is_done THEN now() END, CASE WHEN is_done THEN now() END
     FROM unnest(%s::text[], %s::text[], %s::text[], %s::text[], %s::bytea[], %s::text[], %s::text[], %s::text[],
-                %s::bool[]) AS new (provider, id, type, payload, raw_body, headers, refs, origin, quiet)
+                %s::bool[], %s::bool[])
+         AS new (provider, id, type, payload, raw_body, headers, refs, origin, quiet, is_done)
     WHERE (provider, id) NOT IN (SELECT provider, id FROM webhook_events WHERE id = ANY (%s::text[]))
     ON CONFLICT DO NOTHING
     RETURNING provider, id

@@ -1,9 +1,10 @@
 """The one history of what people did, with a command or in the dashboard."""
 
+import getpass
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from flask import has_request_context
+from flask import g, has_request_context
 from sqlalchemy import Connection, case, func, insert, select, text
 
 from receiver.database import reading
@@ -41,6 +42,16 @@ class Subject(NamedTuple):
 
 def event(source: str, event_id: str) -> Subject:
     return Subject("event", f"{source}:{event_id}")
+
+
+def actor() -> str:
+    """Name whoever is acting: the person who is logged in, or the shell's user."""
+    if has_request_context():
+        return str(g.get("person") or "the dashboard")
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container may run under a number that has no name.
+        return "a command"
 
 
 def record(db: Connection, action: str, summary: str, subjects: Iterable[Subject] = (), note: str | None = "") -> None:

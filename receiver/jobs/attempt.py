@@ -105,23 +105,26 @@ def _attempt(db: Connection, claim: Claim, follow_ups: list[EventId]) -> Outcome
 def _work(db: Connection, claim: Claim, follow_ups: list[EventId]) -> bool:
     """Return whether anything had a use for the event."""
     plan = plugins.plan(claim)
-    if plan.screen:
-        plan.screen(claim, db)
+    if plan.prepare:
+        plan.prepare(claim, db)
     shown = plan.audience != "nobody" and not claim.quiet
     processors = registry.processors_for(claim.provider, claim.type, plan.audience == "connect") if shown else []
-    destinations = forward.destinations_for(claim) if shown and plan.audience == "everyone" else []
+    destinations = forward.destinations_for(claim.provider, claim.type) if shown and plan.audience == "everyone" else []
 
-    # Billing's part and the forwards commit first, so that a processor's bug cannot hold back a grant or a revocation.
-    if plan.work or destinations:
+    # Each step commits before the next. So an outage at Stripe holds back no forward, and a processor's bug no grant.
+    if destinations:
         with _holding(db, claim):
-            stored = plan.work(claim, db) if plan.work else []
-            if destinations:
-                forward.stage(db, claim, destinations)
+            forward.stage(db, claim, destinations)
+            if not (plan.work or processors):
+                attempts.finish(db, claim, handled=True)
+    if plan.work:
+        with _holding(db, claim):
+            stored = plan.work(claim, db)
             if not processors:
                 attempts.finish(db, claim, handled=True)
         follow_ups += stored
-        if not processors:
-            return True
+    if (destinations or plan.work) and not processors:
+        return True
 
     if not processors:
         with db.begin():

@@ -12,7 +12,7 @@ from rq.exceptions import DequeueTimeout
 from rq.serializers import JSONSerializer
 from rq.suspension import is_suspended
 
-from receiver import logs, queue, settings
+from receiver import logs, queue, registry, settings
 from receiver.database.engine import DATABASE_ERRORS, REDIS_TIMEOUT, autocommitting, database, redis
 from receiver.events import attempts
 from receiver.jobs import attempt, job, watchdog
@@ -44,7 +44,7 @@ class Runner:
         self.suspended = False
 
     def run(self) -> None:
-        watchdog.armed = True
+        watchdog.armed = registry.is_complete = True
         while not attempt.stopping.is_set():
             self._check_in()
             if self.suspended:

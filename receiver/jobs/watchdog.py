@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 STDERR = 2
+SPARE = 0.5
 armed = False  # Only a process that may be ended sets this, so the process of an owner's tests never is.
 _deadline: float | None = None
 
@@ -30,3 +31,8 @@ def limit(seconds: float) -> Iterator[None]:
 def seconds_left() -> float | None:
     """Return None outside an attempt. With this, work can give up with a reason before its process is ended."""
     return None if _deadline is None else _deadline - time.monotonic()
+
+
+def may_wait(longest: float) -> float:
+    """Say how long the work may wait for something now, and still have time to record why it gave up."""
+    return longest if _deadline is None else max(min(longest, _deadline - time.monotonic() - SPARE), 0.05)

@@ -19,13 +19,8 @@ def wants(app: Destination, source: str, event_type: str) -> bool:
     return any(type_matches(each.source, source) and type_matches(each.type, event_type) for each in app.events)
 
 
-def destinations_for(claim: Claim) -> list[Destination]:
-    """`CALLBACK_URL` is left out for a fact, because `stage_callback` has staged that message already."""
-    return [
-        app
-        for app in settings.current().destinations.values()
-        if wants(app, claim.provider, claim.type) and not (app.is_callback and claim.provider == sources.FACTS)
-    ]
+def destinations_for(source: str, event_type: str) -> list[Destination]:
+    return [app for app in settings.current().destinations.values() if wants(app, source, event_type)]
 
 
 def stage(db: Connection, claim: Claim, apps: list[Destination]) -> None:

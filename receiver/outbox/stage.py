@@ -5,9 +5,9 @@ from urllib.parse import urlsplit
 
 from sqlalchemy import Connection
 
-from receiver import destinations, settings, sources
+from receiver import settings
 from receiver.env import is_url
-from receiver.outbox import forward, messages, rules
+from receiver.outbox import messages, rules
 from receiver.outbox.targets import Target
 
 LOG_ONLY = "log"
@@ -54,12 +54,6 @@ def stage_call(db: Connection, key: str, url: str, payload: object) -> None:
     target = Target("call", rules.HOST + urlsplit(url).netloc.rpartition("@")[2])
     message = {"webhook_id": f"msg_{messages.digest(key, url)}", "url": url}
     messages.stage(db, target, f"{key} {url}", message, json.dumps(payload, allow_nan=False).encode())
-
-
-def stage_callback(db: Connection, fact_id: str, body: bytes) -> None:
-    app = settings.current().destinations.get(destinations.CALLBACK)
-    if app and app.is_callback and forward.wants(app, sources.FACTS, json.loads(body)["type"]):
-        messages.stage(db, rules.target_of(app), fact_id, {"webhook_id": fact_id}, body)
 
 
 def _checked(key: object) -> str:

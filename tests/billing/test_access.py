@@ -1,6 +1,5 @@
 """What the owner's app and the owner see: the views, the API, `flask access` and `flask link`."""
 
-from processors.billing.stripe import answers
 from tests.harness.billing import COMPLETED, UPDATED, bought, facts, subscribed
 
 
@@ -37,6 +36,7 @@ def test_the_api_lists_each_product_once_and_the_flag(local):
         "features": [],
         "flagged": True,
         "blocked": False,
+        "version": facts(local, "access.changed")[-1]["version"],
         "grants": sorted(order.id for order in orders),
     }
     assert reply.headers["Cache-Control"] == "no-store"
@@ -137,11 +137,3 @@ def test_a_link_to_a_known_purchase_needs_nothing_of_stripe(local):
     local.stripe.outage = 503
     local.flask("link", order.id, "ann")
     assert local.access("ann") == order.products
-
-
-def test_stripes_answers_are_not_kept_beyond_an_hour(local):
-    bought(local, "ann")
-    local.sql("UPDATE billing_fetches SET began_at = now() - interval '61 minutes'")
-    plan = subscribed(local, "bob")
-    answers.delete_old()
-    assert local.sql("SELECT key FROM billing_fetches") == [{"key": f"fetched subscription {plan.id}"}]

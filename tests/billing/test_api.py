@@ -5,6 +5,7 @@ import time
 import pytest
 from sqlalchemy import text
 
+from processors.billing.access import body
 from processors.billing.web import api
 from receiver.database.engine import database
 from tests.harness.billing import COMPLETED, ask, bought, facts, go_live, plan_price, subscribed
@@ -13,7 +14,7 @@ from tests.harness.billing import COMPLETED, ask, bought, facts, go_live, plan_p
 @pytest.fixture
 def sync(local, monkeypatch):
     """Posts to /api/sync, and does the worker's part while the request waits."""
-    local.sql("UPDATE webhook_installation SET installed_at = installed_at - interval '2 days'")
+    local.sql("UPDATE billing_policy SET test_since = test_since - interval '2 days'")
     monkeypatch.setattr(api, "sleep", lambda _: local.work())
     return lambda id: ask(local, f"/api/sync/{id}", "post")
 
@@ -35,9 +36,9 @@ def test_an_accounts_access_is_found_without_reading_other_accounts_rows(local):
             f"INSERT INTO billing_{table} SELECT copy.* FROM billing_{table} t, generate_series(1, 2000) n,"
             f" jsonb_populate_record(t, {others}) copy; ANALYZE billing_{table}"
         )
-    query = api.ACCESS.params(account="ann").compile(database(), compile_kwargs={"literal_binds": True})
+    query = body.ONE.text
     with database().connect() as db:
-        (explained,) = db.scalar(text(f"EXPLAIN (ANALYZE, FORMAT JSON) {query}"))
+        (explained,) = db.scalar(text(f"EXPLAIN (ANALYZE, FORMAT JSON) {query}"), {"account": "ann"})
     assert rows_read(explained["Plan"]) < 500
     assert ask(local, "/api/access/ann").json["flagged"]
 

@@ -6,8 +6,8 @@ import time
 import pytest
 from sqlalchemy import text
 
-from processors.billing.catch_up.backfill import backfill_in_turn
 from processors.billing.stripe import client
+from processors.billing.stripe.backfill import backfill_in_turn
 from receiver import on
 from tests.harness.billing import COMPLETED, FAILED, UPDATED, facts, flagged, staged, status
 
@@ -26,7 +26,7 @@ def ago(seconds):
 
 
 def installed(local, seconds_ago):
-    local.sql("UPDATE webhook_installation SET installed_at = to_timestamp(%s)", moment := ago(seconds_ago))
+    local.sql("UPDATE billing_policy SET test_since = to_timestamp(%s)", moment := ago(seconds_ago))
     return moment
 
 

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlalchemy import text
 
-from processors.billing.catch_up import reconcile
-from processors.billing.catch_up.listings import Plan
+from processors.billing import reconcile
 from processors.billing.stripe import client
+from processors.billing.stripe.listings import Listings
 from receiver import on
 from tests.harness.billing import COMPLETED, bought, facts, flagged, subscribed
 
@@ -134,7 +134,7 @@ def test_a_reconcile_that_an_outage_stopped_goes_on_from_its_last_page(local, mo
 def test_a_page_that_was_read_before_an_event_does_not_overwrite_what_the_event_stored(local):
     plan = local.stripe.subscription("ann")
     with ThreadPoolExecutor() as pool, local.stripe.hold(plan.id) as held:
-        reconciling = pool.submit(list, reconcile.reconcile(Plan(client.Api(), False, False), dry_run=False))
+        reconciling = pool.submit(list, reconcile.reconcile(Listings(client.Api(), False, False), dry_run=False))
         held.wait()
         local.stripe.cancel(plan)
         local.happen("customer.subscription.deleted", plan.subscription)

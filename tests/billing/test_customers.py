@@ -1,8 +1,11 @@
 """Whose purchase it is, and whether it is ours at all."""
 
+from itertools import groupby
+
 import pytest
 
-from processors.billing.access import policy
+from processors.billing import look_again
+from processors.billing.ledger import owner
 from receiver import plugins
 from receiver.env import SettingsError
 from tests.harness.billing import (
@@ -24,15 +27,15 @@ def customer_row(local, customer):
     return row["account"], row["email"], row["deleted"]
 
 
-def test_a_customers_account_is_their_link_their_metadata_or_what_their_purchases_agree_on(local):
+def test_a_customers_account_is_their_link_their_metadata_or_what_their_purchases_name(local):
     unnamed = subscribed(local, None, checkout=False)
     customer = unnamed.customer
-    bought(local, "ann", customer=customer)
-    bought(local, "bob", customer=customer)
+    for later, account in enumerate(("ann", "bob"), 1):
+        bought(local, account, customer=customer, created=local.stripe.time() + later)
     customer["metadata"]["account"] = "cat"
     local.happen("customer.updated", customer)
     local.flask("link", customer["id"], "dan")
-    assert [fact["account"] for fact in facts(local, "subscription.changed")] == [None, "ann", None, "cat", "dan"]
+    assert [fact["account"] for fact in facts(local, "subscription.changed")] == [None, "ann", "cat", "dan"]
     assert {row["account"] for row in local.sql("SELECT * FROM billing_orders")} == {"ann", "bob"}
     assert (customer_row(local, customer)[0], told_access(local, "cat")[-1][0]) == ("dan", set())
 
@@ -87,23 +90,6 @@ def test_order_linked_names_the_account_that_the_app_knew_though_a_reconcile_cha
     assert [(fact["previous_account"], fact["account"]) for fact in facts(local, "order.linked")] == [("ann", "bob")]
 
 
-@pytest.mark.parametrize("linked", [False, True])
-def test_an_order_of_the_first_release_gains_its_customers_account_silently_unless_by_a_link(local, linked):
-    order = bought(local, None)
-    plan = subscribed(local, "ann", customer=order.customer)
-    local.sql(  # This is what release 0.1.0 would have stored.
-        """DELETE FROM billing_customers; DELETE FROM webhook_events;
-           UPDATE billing_orders SET account = NULL, account_source = NULL, read_at = NULL;
-           UPDATE billing_subscriptions SET named_account = NULL, named_by = NULL, read_at = NULL"""
-    )
-    if linked:
-        local.flask("link", order.customer["id"], "bob")
-    for told in ((UPDATED, plan.subscription), ("customer.updated", order.customer), ("charge.refunded", order.charge)):
-        local.happen(*told)
-    assert local.row("billing_orders", order.id)["account"] == ("bob" if linked else "ann")
-    assert [fact["account"] for fact in facts(local, "order.linked")] == ["bob"] * linked
-
-
 def test_the_metadata_key_is_a_setting(local):
     local.configure(ACCOUNT_METADATA_KEY="user.id")
     metadata = {"user.id": "ann", "account": "bob"}
@@ -114,7 +100,7 @@ def test_the_metadata_key_is_a_setting(local):
 
 def test_another_sites_sales_give_no_access_flag_mail_alert_or_fact(local):
     local.configure(STRIPE_PRODUCT_FILTER="site = shop")
-    policy.publish()
+    look_again.publish_policy()
     stripe, customer = local.stripe, local.stripe.customer(metadata={"account": "1"})
     plan, order = subscribed(local, "1", customer=customer), bought(local, "1", customer=customer)
     local.happen(FAILED, stripe.invoice(plan))
@@ -139,7 +125,7 @@ def test_the_filter_applies_to_earlier_sales_when_it_or_a_product_changes(local)
     )
     local.happen("charge.dispute.created", local.stripe.dispute(guest.charge))
     local.configure(STRIPE_PRODUCT_FILTER="site=shop")
-    policy.publish()
+    look_again.publish_policy()
     local.work()
     assert (local.access("ann"), ask(local, "/api/access/ann").json["flagged"]) == (set(), False)
     product["metadata"]["site"] = "shop"
@@ -148,7 +134,11 @@ def test_the_filter_applies_to_earlier_sales_when_it_or_a_product_changes(local)
         2,
         True,
     )
-    assert [products for products, _ in told_access(local, "ann")] == [plan.products, set(), plan.products]
+    assert [each for each, _ in groupby(products for products, _ in told_access(local, "ann"))] == [
+        plan.products,
+        set(),
+        plan.products,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -168,7 +158,7 @@ def test_a_bad_setting_is_named(local, name, value):
 
 def test_a_sale_is_ours_though_its_products_event_has_not_come(local):
     local.configure(STRIPE_PRODUCT_FILTER="site=shop")
-    policy.publish()
+    look_again.publish_policy()
     earlier = bought(local, "ann", prices=[price := local.stripe.price()])
     local.stripe[price["product"]]["metadata"]["site"] = "shop"
     price["lookup_key"] = "pack"
@@ -185,3 +175,20 @@ def test_a_test_customer_whom_only_the_first_release_saw_stays_out_of_live_mode(
     go_live(local)
     local.flask("link", order.id, "bob")
     assert (local.count("billing_accounts"), ask(local, "/api/billing/bob").json["customers"]) == (0, [])
+
+
+def test_a_customers_new_address_reads_none_of_their_purchases(local, monkeypatch):
+    customer = bought(local, "ann").customer
+    monkeypatch.setattr(owner, "CLAIMS", None)
+    customer["email"] = "moved@example.com"
+    local.happen("customer.updated", customer)
+    assert customer_row(local, customer) == ("ann", "moved@example.com", False)
+
+
+def test_a_link_says_what_else_it_moves_and_can_be_removed(local):
+    order = bought(local, None)
+    plan = subscribed(local, None, customer=order.customer)
+    assert f"also moved the subscription {plan.id}, to ann" in local.flask("link", order.id, "ann")
+    assert "no account" in local.flask("link", order.id, order.customer["id"], fails=True)
+    assert "belongs to no account now" in local.flask("link", order.id, "--undo")
+    assert (local.access("ann"), "has no link" in local.flask("link", order.id, "--undo")) == (set(), True)

@@ -1,10 +1,15 @@
 """Which Stripe events count, whom they reach, and what happens when Stripe lets us down."""
 
+import time
+
 import pytest
 from sqlalchemy import text
+from sqlalchemy.event import listen
 
+from processors.billing.ledger import locks
 from processors.billing.stripe import client
 from receiver import on
+from receiver.database.engine import database
 from tests.harness.billing import COMPLETED, FAILED, UPDATED, bought, facts, go_live, post, staged, status
 
 SETTINGS = {"STRIPE_FORWARD_URL": "{sink}/forward"}
@@ -65,7 +70,7 @@ def test_a_live_event_under_a_test_key_waits_with_an_alert_until_the_key_is_mend
     local.dead(id, 0)
     (alert,) = staged(local, "alert")
     assert "STRIPE_SECRET_KEY" in alert["text"]
-    assert (local.stripe.reads, local.count("scripted_effects"), staged(local, "call")) == ([], 0, [])
+    assert (local.stripe.reads, local.count("scripted_effects"), len(staged(local, "call"))) == ([], 0, 1)
 
     go_live(local)
     local.flask("reprocess", "--dead")
@@ -109,7 +114,7 @@ def test_an_unhandled_type_reaches_the_owner_and_neither_stripe_nor_the_gate(loc
 
 
 @pytest.mark.parametrize("payload", [{}, {"data": {"object": {"id": "cus_made_up"}}}])
-def test_a_made_up_event_of_a_type_that_was_once_only_the_owners_still_reaches_them(local, payload):
+def test_a_made_up_event_that_can_be_no_sale_still_reaches_them(local, payload):
     local.processed(id := local.deliver("stripe", "customer.created", payload))
     assert (local.effects(f"own {id}"), local.count("billing_customers")) == (1, 0)
 
@@ -145,10 +150,10 @@ def test_an_event_without_a_usable_id_dies_at_once_and_fetches_nothing(local, ob
 
 def test_a_refusal_names_its_remedy_and_never_the_key(local):
     order = local.stripe.order("ann")
-    local.stripe.denied = {"/v1/disputes"}
+    local.stripe.denied = {"/v1/customers"}
     forbidden = post(local, local.stripe.event(COMPLETED, order.session))
     local.work()
-    assert "/v1/disputes" in (error := local.event(forbidden)["last_error"]) and "permission" in error
+    assert "/v1/customers" in (error := local.event(forbidden)["last_error"]) and "permission" in error
     assert local.count("billing_orders") == local.count("stripe_events") == 0
 
     local.configure(STRIPE_SECRET_KEY="sk_test_revoked1234")
@@ -179,3 +184,56 @@ def test_a_backlog_about_one_order_is_answered_by_one_fetch(local):
     local.work()
     assert (local.count("stripe_events"), status(local, order)) == (100, "partially_refunded")
     assert len(local.stripe.reads) <= 10
+
+
+@pytest.mark.parametrize("key", [None, "another account's"])
+def test_a_thin_sale_that_cannot_be_read_is_never_passed_over(local, key):
+    intent, _ = local.stripe.payment(None, metadata={"order_prices": local.stripe.price()["id"]})
+    event = local.stripe.event("v1.payment_intent.succeeded", intent, thin=True)
+    if key:
+        event["related_object"]["id"] = "pi_of_another_account"
+    else:
+        local.configure(STRIPE_SECRET_KEY=None)
+    assert "STRIPE_SECRET_KEY" in exhaust(local, post(local, event))["last_error"]
+    assert len(staged(local, "alert")) == 1
+
+
+def test_a_forward_leaves_while_stripe_is_down_and_only_once(local, pauses):
+    local.stripe.outage = 503
+    id = post(local, local.stripe.event(COMPLETED, local.stripe.order("ann").session))
+    local.work()
+    assert local.count("webhook_outbox WHERE event_id = %s", id) == 1
+    local.stripe.behave()
+    local.hurry()
+    local.processed(id)
+    assert local.count("webhook_outbox WHERE event_id = %s", id) == 1
+
+
+def test_a_slow_lock_of_ours_is_named_and_spends_no_attempt(local):
+    local.configure(ATTEMPT_TIMEOUT="1")
+    id = post(local, local.stripe.event(COMPLETED, (order := local.stripe.order("ann")).session))
+    with database().begin() as db:
+        locks.holders(db, [order.customer["id"]])
+        local.work()
+    row = local.event(id)
+    assert (row["waiting_for"], row["attempts"]) == ("a lock", 0) and "a customer's rows" in row["last_error"]
+
+
+def test_an_attempt_uses_one_connection_even_for_a_products_first_sale(local):
+    order, in_use = local.stripe.order("ann"), []
+    post(local, local.stripe.event(COMPLETED, order.session))
+    listen(database(), "checkout", lambda *_: in_use.append(database().pool.checkedout()))
+    local.work()
+    assert (local.access("ann"), max(in_use)) == (order.products, 1)
+
+
+def test_going_live_announces_nothing_that_was_sold_before(local):
+    local.let_pass(7200)
+    local.stripe.livemode = True
+    earlier, missed = local.stripe.order("ann"), local.stripe.order("bob")
+    local.stripe.event(COMPLETED, earlier.session, created=int(time.time()) - 60)
+    go_live(local)
+    local.stripe.event(COMPLETED, missed.session)
+    local.flask("backfill")
+    local.work()
+    assert (local.access("ann"), [fact["id"] for fact in facts(local, "order.paid")]) == (earlier.products, [missed.id])

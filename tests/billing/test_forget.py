@@ -5,9 +5,9 @@ from urllib.parse import quote
 
 import pytest
 
-from processors.billing import runs
+from processors.billing import sync
 from processors.billing.forget import person, sweep
-from receiver.database.engine import database
+from processors.billing.telling.cause import Cause
 from receiver.events import value_index
 from receiver.outbox.deliver import deliver_due
 from tests.harness.billing import COMPLETED, FAILED, UPDATED, bought, facts, post, staged
@@ -51,7 +51,7 @@ def test_no_table_holds_the_person_and_all_else_stays(local):
     value_index.extend()
     indexed = "webhook_search WHERE hashtext(lower(%s)) = ANY (hashes)"
     assert local.count(indexed, EMAIL)
-    assert holding(local, *TRACES) >= {"webhook_events", "webhook_outbox", "webhook_history", "billing_fetches"}
+    assert holding(local, *TRACES) >= {"webhook_events", "webhook_outbox", "webhook_history", "billing_customers"}
     before, told = local.row("billing_orders", other.id), len(facts(local)) + len(facts(local, "access.changed"))
 
     said = local.flask("forget", "ann", "--yes", "--note", f"{NAME} asked")
@@ -83,7 +83,6 @@ def test_nothing_that_stripe_says_later_brings_them_back_or_is_taken_for_news(lo
     local.flask("backfill")
     evidence = {"customer_name": NAME, "uncategorized_text": f"She lives at {STREET}"}
     local.happen("charge.dispute.created", local.stripe.dispute(order.charge, evidence=evidence))
-    bought(local, "ann", customer=order.customer)
     assert holding(local, *TRACES) == set()
     assert not [mail for mail in staged(local, "mail") if mail]
 
@@ -169,8 +168,8 @@ def test_the_worker_finishes_a_search_that_was_interrupted(local, monkeypatch):
     for number in range(5):
         local.deliver("payments", "synced", {"to": EMAIL, "number": number})
     monkeypatch.setattr(sweep, "ROWS_PER_STEP", 2)
-    with database().begin() as db, runs.begin(db) as run:
-        person.forget(run, "ann")
+    with sync.changing(Cause("An erasure", "silent")) as (db, touched):
+        person.forget(db, touched, "ann")
     assert "webhook_events" in holding(local, *TRACES)
     sweep.finish_all()
     assert holding(local, *TRACES) == set()

@@ -2,10 +2,11 @@
 
 import codecs
 import json
+import time
 from urllib.parse import urlencode
 
 from tests.billing.test_forget import EMAIL, NAME, TRACES, holding, ottilie
-from tests.harness.billing import COMPLETED, bought, facts
+from tests.harness.billing import COMPLETED, bought, facts, post, staged, subscribed
 
 SETTINGS = {"GITHUB_WEBHOOK_SECRET": "a-secret", "GITHUB_FORWARD_URL": "{sink}/app"}
 
@@ -67,3 +68,46 @@ def test_a_form_or_an_embedded_document_loses_their_other_fields_too(local):
     local.flask("forget", "ann", "--yes")
     assert holding(local, *TRACES, "Tilly") == set()
     assert all(b"news" in bytes(local.event(id)["raw_body"]) for id in ids)
+
+
+def test_whoever_paid_for_a_gift_is_spared_and_named_until_they_are_forgotten_themselves(local):
+    own = subscribed(local, "payer", status="past_due", created=int(time.time()) - 60)
+    gift, email = subscribed(local, "friend", customer=own.customer, status="past_due"), own.customer["email"]
+    assert f"payer ({own.customer['id']}), who paid" in local.flask("forget", "friend", "--yes")
+    for plan in (own, gift):
+        local.happen("invoice.payment_failed", local.stripe.invoice(plan))
+    assert [mail["to"] for mail in staged(local, "mail")] == [email] * 2
+    local.flask("forget", "payer", "--yes")
+    assert holding(local, email) == set()
+
+
+def test_the_notes_about_an_account_go_whole(local):
+    local.flask("grant", "ann", local.stripe.price()["id"], "--note", "my friend Perpetua, +1 202 555 0143")
+    local.flask("forget", "ann", "--yes")
+    assert (holding(local, "Perpetua", "555 0143"), len(local.access("ann"))) == (set(), 1)
+
+
+def test_what_a_forgotten_customer_gives_for_a_new_order_is_kept(local):
+    def ship(street, **options):
+        order = local.stripe.order("ann", shippable=True, **options)
+        order.session["collected_information"]["shipping_details"]["address"]["line1"] = street
+        local.happen("checkout.session.completed", order.session)
+        return order
+
+    first = ship("1 Former Street")
+    local.flask("forget", "ann", "--yes")
+    local.stripe.time = lambda: int(time.time()) + 2
+    again = ship("2 Present Street", customer=first.customer)
+    local.flask("reconcile", "--orders")
+    assert facts(local, "order.paid", again.id)[0]["shipping"]["address"]["line1"] == "2 Present Street"
+    assert holding(local, "Former Street") == set() and "billing_orders" in holding(local, "Present Street")
+
+
+def test_a_person_who_is_only_in_a_dead_event_is_found_under_the_owners_key_of_metadata(local):
+    local.configure(ACCOUNT_METADATA_KEY="user_id", STRIPE_SECRET_KEY=None)
+    order = local.stripe.order(None, metadata={"user_id": "ann"})
+    id = post(local, local.stripe.event("checkout.session.completed", order.session))
+    local.work()
+    local.dead(id, 0)
+    local.flask("forget", "ann", "--yes")
+    assert holding(local, order.customer["email"]) == set()

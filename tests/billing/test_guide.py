@@ -1,11 +1,12 @@
 """The billing pages in docs/ say what the code does."""
 
 import re
+import time
 from pathlib import Path
 
-from processors.billing.catch_up import catalogue
+from processors.billing import refresh
 from processors.billing.doctor import PERMISSIONS
-from processors.billing.events import HANDLERS
+from processors.billing.stripe.event_types import TYPES
 from tests.harness.billing import COMPLETED, FAILED, UPDATED, bought, subscribed
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -26,7 +27,7 @@ def fields(text):
 
 
 def test_the_events_to_enable_are_those_that_are_handled():
-    assert section(GUIDE, "Events to enable").split("```")[1].split()[1:] == list(HANDLERS)
+    assert section(GUIDE, "Events to enable").split("```")[1].split()[1:] == list(TYPES)
 
 
 def test_every_permission_that_doctor_checks_is_listed():
@@ -46,8 +47,9 @@ def test_each_fact_has_the_fields_that_are_listed(local):
     charge = stripe.pay(invoice)
     local.happen("invoice.paid", invoice)
     local.flask("link", invoice["id"], "bob")
+    local.happen("credit_note.created", stripe.credit(invoice, 100))
     for paid in (order.charge, charge):
-        local.happen("refund.created", refund := stripe.refund(paid))
+        local.happen("refund.created", refund := stripe.refund(paid, 100))
         stripe.fail_refund(refund)
         local.happen("refund.failed", refund)
 
@@ -74,23 +76,20 @@ def test_each_thing_costs_the_reads_that_are_stated(local):
     bought(local, "ann", prices=[price := stripe.price()])
     order = stripe.order("ann", prices=[price])
     told = [("payment_intent.succeeded", order.intent), (COMPLETED, order.session)]
-    assert reads(lambda: [local.happen(*each) for each in told]) == 5
-    assert reads(catalogue.refresh) == 4
+    assert reads(lambda: [local.happen(*each) for each in told]) == 1
+    assert reads(refresh.refresh) == 4
     stripe.feature(stripe[price["product"]], "sso")
-    assert reads(catalogue.refresh) == 4 + 2
+    assert reads(refresh.refresh) == 4 + 2
 
 
-def test_the_query_for_monthly_recurring_revenue(local):
-    def price(amount, currency="usd", **every):
-        return local.stripe.price(amount, currency, recurring=True, **every)
-
-    subscribed(local, "seats", prices=[price(1000), price(50)], quantity=3)
-    subscribed(local, "yearly", prices=[price(12000, interval="year")], status="past_due")
-    subscribed(local, None, prices=[price(900, interval_count=3)])
-    subscribed(local, "weekly", prices=[price(300, "eur", interval="week")])
-    subscribed(local, "tiered", prices=[price(None)], checkout=False)
-    subscribed(local, "trial", trial_days=7)
-    subscribed(local, "gone", status="canceled")
-    subscribed(local, "paused", pause_collection={"behavior": "void"})
-    query = section(ACCESS, "Monthly recurring revenue").split("```")[1].removeprefix("sql")
-    assert {row["currency"]: row["mrr"] for row in local.sql(query)} == {"usd": 3150 + 1000 + 300, "eur": 1300}
+def test_the_queries_for_money_and_churn(local):
+    day, now = 86400, int(time.time())
+    old = {"created": now - 90 * day, "invoiced": True, "prices": [local.stripe.price(1000, recurring=True)]}
+    plans = [subscribed(local, name, **old) for name in ("stays", "stays too", "stays as well", "leaves")]
+    plans[-1].subscription.update(status="canceled", ended_at=now - day)
+    for plan in plans:
+        plan.invoice["status_transitions"]["paid_at"] = now - 40 * day
+        local.happen("invoice.paid", plan.invoice)
+    subscribed(local, "tried", created=now - 35 * day, trial_end=now - day, status="canceled", ended_at=now - day)
+    mrr, revenue, churn = (local.sql(each) for each in section(ACCESS, "Money").split("```")[1][3:].split(";")[:3])
+    assert (mrr[0]["mrr"], revenue[0]["kept"], churn[0]["churn"]) == (3000, 4000, 0.25)

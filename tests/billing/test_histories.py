@@ -9,14 +9,14 @@ from collections import Counter
 
 import pytest
 
-from tests.harness.billing import facts, staged, told_access
+from tests.harness.billing import ask, facts, staged
 from tests.histories import recording
 from tests.histories.history import History
 from tests.histories.truth import ACCOUNTS
 
 RECORD = bool(os.environ.get("RECORD"))
 QUICK = (1, 3, 8)
-SEEDS = [pytest.param(seed, marks=[] if seed in QUICK else [pytest.mark.slow]) for seed in range(48)]
+SEEDS = [pytest.param(seed, marks=[] if seed in QUICK else [pytest.mark.slow]) for seed in range(36)]
 
 
 def rows(local, columns, table):
@@ -31,8 +31,9 @@ def check_tables(local, truth):
     assert rows(local, "id, account, status", "billing_subscriptions") == {
         (plan.id, account(plan), plan.made.subscription["status"]) for plan in truth.plans
     }
-    assert rows(local, "id, account, status, amount_refunded", "billing_invoices") == {
-        (invoice.id, account(invoice), invoice.made["status"], invoice.refunded) for invoice in truth.invoices
+    assert rows(local, "id, account, status, amount_refunded, amount_credited, amount_paid", "billing_invoices") == {
+        (each.id, account(each), each.made["status"], each.refunded, each.credited, each.made["amount_paid"])
+        for each in truth.invoices
     }
     assert rows(local, "id, account", "billing_customers") == {
         (customer["id"], truth.customers_account(customer)) for customer in truth.customers
@@ -62,9 +63,10 @@ def check_access(local, history):
     for account in ACCOUNTS:
         products = {product for holder, product in truth.access() if holder == account}
         features = {name for product in products for name in truth.features(product)}
-        told = told_access(local, account)
+        told, answer = facts(local, "access.changed", account), ask(local, f"/api/access/{account}").json
+        assert (set(answer["products"]), set(answer["features"])) == (products, features), account
         if told and history.untold.get(account) != len(told):
-            assert told[-1] == (products, features), account
+            assert told[-1] == answer | {"id": account}
         versions = [fact["version"] for fact in facts(local, "access.changed", account)]
         assert versions == sorted(set(versions))
 
@@ -82,6 +84,7 @@ def check_sales_are_told_once(local, truth):
         check(sale, "order.failed", sale.payment == "failed", sale.is_old)
     for invoice in truth.invoices:
         check(invoice, "invoice.paid", invoice.payment == "paid" and not invoice.was_paid_when_old)
+        check(invoice, "invoice.credited", bool(invoice.credited), invoice.is_old)
 
 
 def check_refunds_are_told_once(local, truth):

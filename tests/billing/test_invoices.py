@@ -128,21 +128,14 @@ def test_a_trials_end_is_announced_once_and_only_if_it_is_still_near(local):
     assert [fact["id"] for fact in facts(local, "subscription.trial_ending")] == [near.id]
 
 
-def test_renewals_add_to_no_billing_table_but_the_invoices(local):
-    def size():
-        return local.sql("SELECT count(*), sum(length(t::text)) FROM billing_announced t"), local.count(
-            "billing_announced_access"
-        )
-
+def test_a_renewal_is_no_new_version_of_access(local):
     plan = subscribed(local, "ann")
-    before = size()
-    for _ in range(5):
+    for _ in range(3):
         for event in local.stripe.renew(plan, only=[UPDATED, "invoice.paid"]):
             local.tell(event)
-    assert (size(), local.count("billing_invoices"), len(facts(local, "subscription.changed"))) == (before, 5, 6)
+    assert (local.count("billing_access_history"), len(facts(local, "subscription.changed"))) == (1, 4)
 
 
-@pytest.mark.slow
 def test_a_backlog_of_renewals_is_read_from_lists_and_a_later_change_still_wins(local):
     price = plan_price(local)
     plans = [local.stripe.subscription(f"user{number}", prices=[price]) for number in range(60)]

@@ -4,6 +4,7 @@ import pytest
 
 from processors.billing import settings
 from processors.billing.display import stripe_link
+from processors.billing.stripe import account
 from processors.billing.stripe.client import Api, StripeRefused
 from tests.harness.billing import bought
 
@@ -34,12 +35,17 @@ def test_a_sandbox_key_is_no_signing_secret(local):
 @pytest.mark.parametrize("denied", [set(), {"/v1/account"}])
 def test_links_carry_the_account_which_is_asked_for_once_with_or_without_permission(local, denied):
     local.stripe.denied = denied
-    assert stripe_link("cus_1", False) == "https://dashboard.stripe.com/acct_stand_in/test/customers/cus_1"
-    assert stripe_link("cs_1", True) == "https://dashboard.stripe.com/acct_stand_in/search?query=cs_1"
+    assert (
+        stripe_link("cus_1", False, account.own_id())
+        == "https://dashboard.stripe.com/acct_stand_in/test/customers/cus_1"
+    )
+    assert stripe_link("cs_1", True, account.own_id()) == "https://dashboard.stripe.com/acct_stand_in/search?query=cs_1"
     assert local.stripe.reads == ["/v1/account"]
 
 
 def test_while_stripe_is_down_links_do_without_the_account_and_do_not_keep_asking(local):
     local.stripe.outage = 503
-    assert {stripe_link("cus_1", True) for _ in range(3)} == {"https://dashboard.stripe.com/customers/cus_1"}
+    assert {stripe_link("cus_1", True, account.own_id()) for _ in range(3)} == {
+        "https://dashboard.stripe.com/customers/cus_1"
+    }
     assert len(local.stripe.reads) == 1

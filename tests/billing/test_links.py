@@ -2,7 +2,8 @@
 
 import pytest
 
-from processors.billing.access import link_file, reviews
+from processors.billing import look_again
+from processors.billing.cli import link_file
 from tests.harness.billing import COMPLETED, FAILED, UPDATED, bought, facts, subscribed
 
 TWO = {"cus_1": "42", "sub_2": "Zoë, Ltd"}
@@ -23,7 +24,8 @@ def test_each_kind_of_id_that_we_have_not_seen_is_read_and_linked_and_nothing_sh
 
 
 def test_a_quiet_link_is_never_announced_but_a_later_change_is(local):
-    plan = subscribed(local, "typo")
+    plan = subscribed(local, None)
+    local.flask("link", plan.id, "typo")
     order = bought(local, None, customer=plan.customer)
     local.happen(FAILED, invoice := local.stripe.invoice(plan))
     local.happen("charge.dispute.created", dispute := local.stripe.dispute(order.charge))
@@ -32,7 +34,7 @@ def test_a_quiet_link_is_never_announced_but_a_later_change_is(local):
     later = [(UPDATED, plan.subscription), (COMPLETED, order.session), ("customer.updated", plan.customer)]
     for told in (*later, (FAILED, invoice), ("charge.dispute.updated", dispute)):
         local.happen(*told)
-    reviews.announce_due()
+    look_again.look_again()
     assert local.access("ann") == plan.products | order.products
     assert local.count("webhook_events WHERE provider = 'billing'") == before
 
@@ -56,7 +58,7 @@ def test_a_file_links_what_we_have_and_what_comes_later_without_a_read(local):
 
 
 def test_a_file_with_a_fault_links_nothing_and_the_arguments_are_checked(local):
-    (path := local.scratch / "users.csv").write_text("id,account\ncus_1,ann\ncus_2,\n")
+    (path := local.scratch / "users.csv").write_text("id,account\ncus_1,ann\ncus_2,#N/A\n")
     assert "Line 3" in local.flask("link", "--csv", str(path), fails=True)
     for arguments in ([], ["cus_1"], ["cus_1", "ann", "--csv", str(path)], ["ann", "cus_1"], ["--csv", "missing.csv"]):
         assert "Usage" in local.flask("link", *arguments, fails=True)
@@ -98,3 +100,16 @@ def test_a_file_is_read_as_people_save_it(text):
 def test_a_fault_in_a_file_is_named(content, said):
     with pytest.raises(link_file.BadFile, match=said):
         link_file.read(content)
+
+
+@pytest.mark.parametrize("cell", ["#N/A", "#REF!", "#NAME?", '"=""0042"""', '"1,007"', "1.007", "#####", "cus_1"])
+def test_a_spreadsheets_damage_is_named_with_its_line(cell):
+    with pytest.raises(link_file.BadFile, match="Line 3"):
+        link_file.read(f"id,account\ncus_2,#42\ncus_1,{cell}\n".encode())
+
+
+def test_stripes_export_of_customers_is_read_by_the_names_of_its_columns():
+    export = b"id,Email,user_id (metadata)\ncus_1,a@example.com,0042\ncus_2,b@example.com,\n"
+    with pytest.raises(link_file.BadFile, match="--account-column"):
+        link_file.read(export)
+    assert link_file.read(export, account_column="User_ID (metadata)") == ({"cus_1": "0042"}, 0, 1)

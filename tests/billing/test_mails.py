@@ -58,7 +58,7 @@ def test_another_try_is_promised_only_where_stripe_will_make_one(local):
 
 def test_a_trial_gets_one_reminder_for_each_end_that_it_still_has(local):
     plan, ended = (subscribed(local, "ann", trial_days=3) for _ in range(2))
-    ended.subscription["status"] = "active"
+    ended.subscription["status"], plan.customer["invoice_settings"]["default_payment_method"] = "active", "pm_card"
     for each in (plan, plan, ended):
         local.happen(TRIAL, each.subscription)
     plan.subscription.update(trial_end=plan.subscription["trial_end"] + 86_400, cancel_at=int(time.time()) + 60)
@@ -99,7 +99,7 @@ def test_no_mail_without_an_address_for_a_connected_account_or_for_a_type_that_w
     local.happen(TRIAL, stripe.subscription(trial_days=3, customer=stripe.customer(email=None)).subscription)
     with stripe.connected():
         local.happen(TRIAL, stripe.subscription(trial_days=3).subscription)
-    local.sql("UPDATE webhook_installation SET installed_at = now() - interval '1 day'")
+    local.sql("UPDATE billing_policy SET test_since = now() - interval '1 day'")
     local.sql("INSERT INTO billing_watches VALUES ('invoice.payment_failed', 'epoch')")
     plan = stripe.subscription("ann", trial_days=3)
     for event_type, obj in ((TRIAL, plan.subscription), (ACTION, renewal(local))):
@@ -107,3 +107,9 @@ def test_no_mail_without_an_address_for_a_connected_account_or_for_a_type_that_w
     local.flask("backfill")
     local.work()
     assert (subjects(local), local.row("billing_subscriptions", plan.id)["status"]) == ([], "trialing")
+
+
+def test_a_trial_without_a_card_is_told_to_add_one(local):
+    local.happen(TRIAL, subscribed(local, "ann", trial_days=3).subscription)
+    (mail,) = staged(local, "mail")
+    assert "add a card" in mail["text"] and "cancel" not in mail["text"]

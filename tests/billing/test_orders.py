@@ -203,3 +203,12 @@ def test_a_refund_is_not_announced_again_when_a_newer_one_fails(local):
     local.stripe.fail_refund(newer)
     local.happen("refund.updated", older)
     assert [fact["amount_refunded"] for fact in facts(local, "order.refunded")] == [800]
+
+
+def test_an_order_that_was_adopted_while_pending_is_announced_when_it_is_captured(local):
+    order = local.stripe.order("ann", manual=True)
+    local.flask("reconcile", "--orders")
+    local.stripe.capture(order.intent)
+    local.flask("reconcile", "--orders")
+    local.happen("charge.captured", order.charge)
+    assert (len(facts(local, "order.paid")), len(facts(local, "access.changed"))) == (1, 1)

@@ -88,10 +88,12 @@ def test_open_disputes_come_by_deadline_and_closed_ones_last(local, admin):
 def test_long_lists_go_on_over_pages(local, admin):
     total = reading.PAGE + 3
     local.sql(
-        f"""INSERT INTO billing_disputes (id, livemode, created_at, version, status, flags_account, amount)
-            SELECT 'dp_' || n, false, now(), 1, 'under_review', true, 1 FROM generate_series(1, {total}) n;
-            INSERT INTO billing_subscriptions (id, livemode, created_at, version, status, items, metadata)
-            SELECT 'sub_' || n, false, now(), 1, 'active', '[]', '{{}}' FROM generate_series(1, {total}) n"""
+        f"""INSERT INTO billing_disputes (id, livemode, created_at, version, status, flags_account, amount, read_at)
+            SELECT 'dp_' || n, false, now(), 1, 'under_review', true, 1, now() FROM generate_series(1, {total}) n;
+            INSERT INTO billing_subscriptions (id, livemode, created_at, version, status, items, metadata, read_at,
+                                               billed_products)
+            SELECT 'sub_' || n, false, now(), 1, 'active', '[]', '{{}}', now(), '{{}}'
+            FROM generate_series(1, {total}) n"""
     )
     for path, onward, prefix in (("disputes", "Later", "dp_"), ("unlinked", "Older", "sub_")):
         first = admin(path)

@@ -2,8 +2,7 @@
 
 import pytest
 
-from processors.billing.access import policy, reviews
-from processors.billing.catch_up import catalogue
+from processors.billing import look_again, refresh
 from tests.harness.billing import (
     COMPLETED,
     UPDATED,
@@ -29,7 +28,7 @@ def test_features_come_from_entitlements_and_from_the_metadata_of_the_product_an
 
 
 def test_a_change_to_a_product_or_a_price_reaches_all_who_hold_it_and_only_them(local, monkeypatch):
-    monkeypatch.setattr(reviews, "BATCH", 2)
+    monkeypatch.setattr(look_again, "BATCH", 2)
     price, names = plan_price(local), ["ann", "bob", "cat"]
     for name in names:
         subscribed(local, name, prices=[price])
@@ -60,11 +59,11 @@ def test_a_feature_that_no_event_tells_of_comes_with_the_next_backfill(local, ac
     local.work()
     local.stripe.remove(attached)
     local.configure(BACKFILL_INTERVAL="3600")
-    catalogue.refresh_in_turn()
+    refresh.refresh_in_turn()
     local.work()
     assert [told for _, told in told_access(local, "ann")] == [{"api"}, {"api", "sso"}, {"api"}]
     local.stripe.behave()
-    catalogue.refresh_in_turn()
+    refresh.refresh_in_turn()
     assert local.stripe.reads == []
 
 
@@ -74,7 +73,7 @@ def test_a_key_that_may_not_read_entitlements_still_grants_and_takes_no_feature_
     local.stripe.denied = {"/v1/entitlements"}
     subscribed(local, "bob", prices=[plan_price(local)])
     local.happen("product.updated", product)
-    catalogue.refresh()
+    refresh.refresh()
     assert (features(local, "ann"), features(local, "bob")) == ({"api", "sso"}, {"api"})
 
 
@@ -121,7 +120,7 @@ def test_a_change_of_settings_is_announced_to_those_whose_access_it_changes(loca
     assert local.access("bob") == paused.products
 
     local.configure(ACCESS_WHILE_COLLECTION_PAUSED="false")
-    policy.publish()
+    look_again.publish_policy()
     local.work()
     assert ([len(told_access(local, name)) for name in ("ann", "bob")], local.access("bob")) == ([1, 2], set())
     assert "collection is paused" in local.flask("access", "bob")
@@ -135,9 +134,6 @@ def test_what_a_reconcile_changes_reaches_an_app_that_was_told_before(local):
     local.stripe.subscription("adopted")
     local.flask("reconcile")
     local.work()
-    assert len(told_access(local, "ann")) == 1
-    for _ in range(2):
-        reviews.announce_due()
     assert (told_access(local, "ann")[1:], told_access(local, "adopted")) == ([(set(), set())], [])
 
 
@@ -145,9 +141,10 @@ def test_a_first_sale_is_announced_though_a_reconcile_saw_it_before_its_event(lo
     order, adopted = local.stripe.order("ann"), local.stripe.subscription("bob")
     local.flask("reconcile", "--orders")
     local.happen(COMPLETED, order.session)
-    for event in local.stripe.renew(adopted):
-        local.tell(event)
     assert (told_access(local, "ann"), told_access(local, "bob")) == ([(order.products, set())], [])
+    for event in (*local.stripe.renew(adopted), *local.stripe.renew(adopted)):
+        local.tell(event)
+    assert told_access(local, "bob") == [(adopted.products, set())]
 
 
 def test_an_item_has_the_amount_in_the_subscriptions_own_currency(local):

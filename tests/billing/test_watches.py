@@ -1,6 +1,5 @@
 """Backfill and `doctor` cover the types of the owner's processors, from the time when those were first loaded."""
 
-import importlib
 import time
 
 import pytest
@@ -8,16 +7,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sqlalchemy import text
 
-from processors.billing.catch_up import watches
-from processors.billing.catch_up.backfill import backfill_in_turn, listings
 from processors.billing.doctor import stripe_types
-from processors.billing.events import HANDLERS
+from processors.billing.stripe import event_types
+from processors.billing.stripe.backfill import backfill_in_turn, listings
 from receiver import on, registry
 from receiver.monitoring import heartbeat
-from tests.harness.billing import COMPLETED, facts, staged
+from tests.harness.billing import staged
 
 HOUR = 3600
 ENDPOINT = "https://example.com/api/webhooks/stripe"
+NEEDED = [name for name in event_types.TYPES if event_types.is_needed(name)]
 TYPES = stripe_types()
 
 
@@ -38,7 +37,7 @@ def heard(local, *ids):
 
 
 def hours_pass(local, hours):
-    local.sql("UPDATE webhook_installation SET installed_at = installed_at - %s * interval '1 hour'", hours)
+    local.sql("UPDATE billing_policy SET test_since = test_since - %s * interval '1 hour'", hours)
     shift = "since = since - %s * interval '1 hour', until = until - %s * interval '1 hour'"
     local.sql(f"UPDATE billing_watches SET {shift}", hours, hours)
 
@@ -92,19 +91,6 @@ def test_a_processor_that_comes_back_hears_nothing_of_its_absence_and_a_wider_pa
     assert heard(local, watched, absent, never) == [1, 0, 0]
 
 
-def test_after_an_upgrade_only_the_first_releases_types_were_watched_before(local):
-    heartbeat.beat()
-    local.sql("DROP TABLE billing_watches")
-    local.sql(importlib.import_module("receiver.migrations.versions.0009_watches").CHANGES)
-    assert {row["pattern"] for row in local.sql("SELECT pattern FROM billing_watches")} == set(watches.ESSENTIAL)
-    hours_pass(local, 2)
-    listen("payout.*")
-    order = local.stripe.order("ann")
-    lost, old = unsent(local, COMPLETED, HOUR, order.session), unsent(local, "payout.paid", HOUR)
-    assert heard(local, old) == [0]
-    assert (local.event(lost)["quiet"], len(facts(local, "order.paid", order.id))) == (False, 1)
-
-
 def test_types_that_the_endpoint_may_leave_out_are_alerted_once_and_not_daily(local):
     local.configure(BACKFILL_INTERVAL="3600")
     listen("payout.*")
@@ -127,7 +113,7 @@ def test_a_broken_processor_does_not_stop_a_backfill_by_hand(local):
 def test_doctor_names_the_owners_types_that_the_endpoint_lacks_and_a_typo(local):
     heartbeat.beat()
     listen("payout.*", "topup.failed", "payuot.paid")
-    endpoint = local.stripe.webhook_endpoint(ENDPOINT, enabled_events=[*HANDLERS, "payout.paid"])
+    endpoint = local.stripe.webhook_endpoint(ENDPOINT, enabled_events=[*event_types.TYPES, "payout.paid"])
     output = local.flask("doctor")
     assert "does not send: payout.* (payout.canceled, payout.created, payout.failed, " in output
     assert "topup.failed" in output and "payout.paid" not in output and "matches: payuot.paid" in output
@@ -135,15 +121,15 @@ def test_doctor_names_the_owners_types_that_the_endpoint_lacks_and_a_typo(local)
     assert "does not send" not in local.flask("doctor")
 
 
-def test_doctor_passes_the_first_releases_key_and_endpoint_and_says_what_to_add(local):
+def test_doctor_passes_a_key_and_an_endpoint_with_only_what_is_needed_and_says_what_to_add(local):
     heartbeat.beat()
-    local.stripe.webhook_endpoint(ENDPOINT, enabled_events=list(watches.ESSENTIAL))
+    local.stripe.webhook_endpoint(ENDPOINT, enabled_events=list(NEEDED))
     local.stripe.denied |= {"/v1/entitlements", "/v1/test_helpers", "/v1/account"}
     for denied in ("/v1/nothing", "/v1/webhook_endpoints"):
         local.stripe.denied.add(denied)
         output = local.flask("doctor")
         assert "allow Read on Entitlements" in output
-        assert [name for name in HANDLERS if name not in watches.ESSENTIAL and name not in output] == []
+        assert [name for name in event_types.TYPES if not event_types.is_needed(name) and name not in output] == []
 
 
 @pytest.mark.slow

@@ -84,7 +84,7 @@ def test_after_a_restore_a_fact_has_the_same_webhook_id_and_a_later_version(serv
         service.settled()
         for table in ("events", "outbox"):
             service.sql(f"DELETE FROM webhook_{table}")
-        for table in ("orders", "subscriptions", "announced", "fetches"):
+        for table in ("orders", "subscriptions", "told"):
             service.sql(f"DELETE FROM billing_{table}")
     for id in (order.id, plan.id):
         first, second = (each for each in service.sink.received("/callback") if each.json["data"]["id"] == id)
@@ -116,7 +116,7 @@ def test_a_dead_callback_endpoint_holds_up_nothing_and_is_tried_again_within_30_
 @pytest.mark.slow
 def test_two_workers_share_one_backfill_and_one_fetch_for_a_backlog(start_service):
     service = start_service(dynos=["web"], BACKFILL_INTERVAL="3600")
-    service.sql("UPDATE webhook_installation SET installed_at = now() - interval '1 day'")
+    service.sql("UPDATE billing_policy SET test_since = now() - interval '1 day'")
     plan = service.stripe.subscription("ann")
     for _ in range(100):
         post(service, service.stripe.event(UPDATED, plan.subscription))

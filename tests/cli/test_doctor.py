@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from processors.billing.events import HANDLERS
+from processors.billing.stripe.event_types import TYPES
 from receiver import plugins
 from receiver.database import engine
 from receiver.monitoring import heartbeat
@@ -19,7 +19,7 @@ ENDPOINT = "https://example.com/api/webhooks/stripe"
 @pytest.fixture
 def well(local):
     heartbeat.beat()
-    local.stripe.webhook_endpoint(ENDPOINT, enabled_events=list(HANDLERS))
+    local.stripe.webhook_endpoint(ENDPOINT, enabled_events=list(TYPES))
     return local
 
 
@@ -93,7 +93,7 @@ def test_a_blocking_lock_is_named_with_its_holder(well, table, mode):
 def test_the_key_and_the_endpoint_are_checked_at_stripe(local):
     heartbeat.beat()
     endpoint = local.stripe.webhook_endpoint(
-        ENDPOINT, enabled_events=[each for each in HANDLERS if each != "invoice.paid"]
+        ENDPOINT, enabled_events=[each for each in TYPES if each != "invoice.paid"]
     )
     local.stripe.denied.add("/v1/disputes")
     key, events = failures(local)

@@ -47,7 +47,7 @@ def test_schema_sql_is_what_the_migrations_make(migrated, empty):
 def test_the_models_are_what_the_migrations_make(migrated, empty):
     models.metadata.create_all(empty.engine)
     assert described(empty, TABLES) == described(migrated, TABLES)
-    for view in (models.billing_access, models.billing_accounts):
+    for view in (models.billing_access, models.billing_accounts, models.billing_revenue, models.billing_mrr):
         columns = migrated.sql("SELECT column_name FROM information_schema.columns WHERE table_name = %s", view.name)
         assert {row["column_name"] for row in columns} == set(view.c.keys())
 

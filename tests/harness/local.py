@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import jinja2
 
 from app import create_app
+from processors.billing import look_again
 from receiver import plugins
 from receiver.jobs import attempt, loading
 from receiver_dev import in_process
@@ -48,7 +49,9 @@ class Local(Service):
     def work(self):
         """Attempt every event that is due, and return how many."""
         loading.load()
-        return attempt.work_due()
+        count = attempt.work_due()
+        look_again.look_again()
+        return count + attempt.work_due()
 
     def tick(self):
         """Do once what billing has a worker do from time to time, and then the work that this brings."""

@@ -38,7 +38,9 @@ class AtStripe:
             self.renew: running * may_invoice,
             self.bill: [*running, *truth.customers] * may_invoice,
             self.collect: [invoice for invoice in truth.invoices if invoice.payment == "pending"],
-            self.refund: [each for each in paid if each.refunded < each.total],
+            self.pay_part: [each for each in truth.invoices if each.payment == "pending" and not each.paid_in_part],
+            self.credit: [each for each in truth.invoices if self.may_credit(each)],
+            self.refund: [each for each in paid if each.refunded < each.total and not each.credited],
             self.fail_refund: self.refunds,
             self.dispute: [each for each in paid if not each.charge["disputed"] and each.parent not in truth.sales],
             self.decide: truth.disputes,
@@ -52,7 +54,8 @@ class AtStripe:
             self.events.append(self.stripe.event("v1." * thin + event_type, obj, thin=thin))
 
     def add(self, to, *fields, **more):
-        to.append(purchase := Purchase(*fields, is_old=self.is_old, **more))
+        place = len(self.truth.purchases) - 1000 * (to is self.truth.plans)  # A plan is dated long ago.
+        to.append(purchase := Purchase(*fields, is_old=self.is_old, place=place, **more))
         return purchase
 
     def customer(self):
@@ -117,6 +120,7 @@ class AtStripe:
         refund = self.stripe.refund(purchase.charge, self.pick([500, left]))
         for each in self.paid_by(purchase.charge):
             each.refunded += refund["amount"]
+            each.was_refunded = True
             each.was_fully_refunded |= each.refunded == each.total
         self.refunds.append(refund)
         self.emit(refund, "refund.created")
@@ -187,8 +191,25 @@ class AtStripe:
             plan.made.subscription["status"] = "past_due"
             self.emit(plan.made.subscription, UPDATED)
 
+    def pay_part(self, invoice):
+        self.stripe.pay_part(invoice.made, 400)
+        invoice.paid_in_part = 400
+        self.emit(invoice.made, "invoice.updated")
+
+    def may_credit(self, invoice):
+        is_untouched = not (invoice.credited or invoice.was_refunded or invoice.paid_in_part)
+        return is_untouched and invoice.payment != "void" and invoice.parent not in self.truth.sales
+
+    def credit(self, invoice):
+        """Write the invoice off, or if it is paid, credit all of it to the customer's balance."""
+        self.emit(self.stripe.credit(invoice.made), "credit_note.created")
+        invoice.credited = invoice.made["total"]
+        if invoice.payment == "pending":
+            invoice.payment = "written off"
+            self.emit(invoice.made, "invoice.paid")
+
     def collect(self, invoice):
-        if self.pick([False, False, True]):
+        if self.pick([False, False, True]) and not invoice.paid_in_part:
             self.stripe.void(invoice.made)
             invoice.payment = "void"
         else:

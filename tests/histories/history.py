@@ -8,6 +8,7 @@ import re
 import time
 from random import Random
 
+from tests.harness.billing import ask
 from tests.histories.at_stripe import AtStripe
 from tests.histories.truth import ACCOUNTS, Truth
 
@@ -128,9 +129,8 @@ class History:
     @contextlib.contextmanager
     def noting_untold_access(self):
         def access():
-            return {each: self.local.sql(f"{query} ORDER BY id", each) for each in ACCOUNTS}
+            return {each: ask(self.local, f"/api/access/{each}").json for each in ACCOUNTS}
 
-        query = "SELECT * FROM billing_access WHERE account = %s"
         before = access()
         yield
         for account, rows in access().items():

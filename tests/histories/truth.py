@@ -20,7 +20,11 @@ class Purchase:
     is_old: bool = False  # It was made before the service was installed.
     was_paid_when_old: bool = False
     refunded: int = 0
+    credited: int = 0
+    paid_in_part: int = 0  # This much was paid apart from `charge`.
+    was_refunded: bool = False
     was_fully_refunded: bool = False
+    place: int = 0  # Stripe made the purchases in this order.
     has_failed: bool = False  # An attempt to collect this invoice has failed.
 
     @property
@@ -29,8 +33,10 @@ class Purchase:
 
     @property
     def status(self):
+        if self.credited:
+            return "credited"
         if self.refunded:
-            return "refunded" if self.refunded == self.total else "partially_refunded"
+            return "refunded" if self.refunded == self.total + self.paid_in_part else "partially_refunded"
         return "pending" if self.payment == "authorised" else self.payment
 
 
@@ -71,7 +77,20 @@ class Truth:
     def account(self, purchase):
         if not self.is_ours(purchase):
             return None
-        return self.own_account(purchase) or (purchase.customer and self.customers_account(purchase.customer))
+        if own := self.own_account(purchase):
+            return own
+        if purchase.parent and self.is_ours(purchase.parent):
+            return self.account(purchase.parent)
+        if not (customer := purchase.customer):
+            return None
+        given = self.links.get(customer["id"]) or customer["metadata"].get("account")
+        return given or self.named_by_neighbours(purchase) or self.customers_account(customer)
+
+    def named_by_neighbours(self, purchase):
+        naming = [each for each in self.purchases if each.customer is purchase.customer and each.named]
+        naming = sorted(filter(self.is_ours, naming), key=lambda each: each.place)
+        earlier = {each.named for each in naming if each.place < purchase.place}
+        return naming[0].named if naming and len(earlier) <= 1 else None
 
     def access(self):
         """Return each pair of an account and a product that it may use."""

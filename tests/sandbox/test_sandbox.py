@@ -31,7 +31,7 @@ def shop(request, local, stand_in):
     with Shop(key, api_base, pause) as shop:
         local.configure(STRIPE_SECRET_KEY=key, STRIPE_API_BASE=api_base)
         # This machine's clock may be ahead of Stripe's, and an event from before the installation would be quiet.
-        local.sql("UPDATE webhook_installation SET installed_at = now() - interval '5 minutes'")
+        local.sql("UPDATE billing_policy SET test_since = now() - interval '5 minutes'")
         yield shop
         assert local.sql("SELECT event_type, last_error FROM webhook_events WHERE processed_at IS NULL") == []
 

@@ -34,6 +34,36 @@ def sell(service):
     service.flask("link", orders["linked"].id, "linked")
 
 
+def sell_what_the_second_release_added(service):
+    stripe = service.stripe
+    product = stripe.product(name="Pro", metadata={"features": "api"})
+    price, fee = stripe.price(900, recurring=True, product=product), stripe.price(100, product=product)
+    plans = {
+        name: stripe.subscription(name, prices=[price]) for name in ("renewed", "blocked", "forgotten", "paid a fee")
+    }
+    for plan in plans.values():
+        service.happen(COMPLETED, plan.session)
+    for event in stripe.renew(plans["renewed"]):
+        service.tell(event)
+    stripe.pay(invoice := stripe.invoice(plans["paid a fee"], prices=[fee]))
+    service.happen("invoice.paid", invoice)
+    stripe.cancel(plans["paid a fee"])
+    service.happen("customer.subscription.deleted", plans["paid a fee"].subscription)
+
+    # The later rule would give the first of these two an account, and the second another account.
+    for names, link in ((("ann", None, "gift"), None), (("typo", None), "moved")):
+        customer, orders = stripe.customer(), []
+        for name in names:
+            orders.append(stripe.order(name, customer=customer))
+            orders[-1].session["created"] -= 10 - len(orders)
+            service.happen(COMPLETED, orders[-1].session)
+        if link:
+            service.flask("link", orders[0].id, link)
+    stripe.subscription("adopted", prices=[price], checkout=False)
+    for command in ("reconcile", "block blocked", f"grant friend {price['id']}", "forget forgotten --yes"):
+        service.flask(*command.split())
+
+
 def leave_an_event_in_each_state(service):
     service.processed(service.script("pruned"))
     service.sql("UPDATE webhook_events SET received_at = received_at - interval '9 days' WHERE id = 'pruned'")
@@ -56,7 +86,7 @@ def save(service, folder):
     # Comments, psql's own commands and session settings are left out, so that any driver and server can load the rest.
     dump = re.sub(r"^(--|\\|SET |SELECT pg_catalog.set_config).*\n|^\n", "", dump, flags=re.MULTILINE)
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "database.sql").write_text(dump)
+    (folder / "database.sql").write_text(dump.replace(str(Path.cwd()), "/app"))
     service.stripe.save(folder / "stripe.json")
 
 
@@ -64,5 +94,7 @@ if __name__ == "__main__":
     with temporary_postgres() as postgres, temporary_redis() as redis, prepared(postgres, redis, **SETTINGS) as service:
         service.start("web", "worker")
         sell(service)
+        if Path(sys.argv[1]).name != "0.1.0":
+            sell_what_the_second_release_added(service)
         leave_an_event_in_each_state(service)
         save(service, Path(sys.argv[1]))

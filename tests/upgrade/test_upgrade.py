@@ -1,17 +1,27 @@
 """What each release stored, opened by today's code. record.py made the dumps."""
 
-import subprocess
-import tarfile
 from pathlib import Path
 
 import pytest
 
-from receiver_dev.processes import ROOT, read_procfile
-from tests.upgrade.record import COMPLETED, SETTINGS  # noqa: F401 (the fixtures read SETTINGS)
+from tests.harness.billing import COMPLETED, ask, staged
+from tests.upgrade.record import SETTINGS  # noqa: F401 (the fixtures read it)
 
-RELEASES = {"0.1.0": "50aa33f"}
+RELEASES = ("0.1.0", "0.2.0")
 TABLES = ("webhook_events", "stripe_events", "billing_orders", "billing_subscriptions", "billing_disputes")
 VIEWS = ("billing_access", "billing_accounts")
+PRIVATE = {
+    "read_at",
+    "named_account",
+    "named_by",
+    "origin",
+    "event_type",
+    "items",
+    "outages",
+    "revived",
+    "waiting_since",
+}
+CORRECTED = "paid a fee"
 
 
 @pytest.fixture(params=RELEASES)
@@ -20,74 +30,67 @@ def release(request):
 
 
 @pytest.fixture
-def stored(start_service, release):
-    """A service with no process running, and the release's database and Stripe account."""
-    service = start_service(dynos=[], migrated=False)
+def stored(local, release):
+    """The release's database and Stripe account, with no process running."""
     folder = Path(__file__).with_name(release)
-    service.sql((folder / "database.sql").read_text())
-    service.stripe.load(folder / "stripe.json")
-    return service
+    local.sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+    local.sql((folder / "database.sql").read_text())
+    local.sql("CREATE TABLE scripted_effects (event_id text, attempt int)")
+    local.stripe.load(folder / "stripe.json")
+    return local
 
 
 def contents(service, columns):
-    return {name: service.sql(f"SELECT {listed} FROM {name} ORDER BY {listed}") for name, listed in columns.items()}
+    found = {name: service.sql(f"SELECT {listed} FROM {name} ORDER BY {listed}") for name, listed in columns.items()}
+    return found | {"billing_access": [row for row in found["billing_access"] if row["account"] != CORRECTED]}
 
 
 def facts(service):
-    return {row["id"] for row in service.sql("SELECT id FROM webhook_events WHERE provider = 'billing'")}
+    rows = service.sql("SELECT * FROM webhook_events WHERE provider = 'billing'")
+    return {(row["event_type"], row["payload"]["data"]["account"], row["id"]) for row in rows}
 
 
-def test_migrating_changes_no_row_of_a_public_table_or_view(stored):
-    columns = {name: ", ".join(stored.sql(f"SELECT * FROM {name} LIMIT 1")[0]) for name in TABLES + VIEWS}
+def test_migrating_changes_no_public_value_but_the_access_that_it_corrects(stored):
+    names = {name: stored.sql(f"SELECT * FROM {name} LIMIT 1")[0].keys() - PRIVATE for name in TABLES + VIEWS}
+    columns = {name: ", ".join(sorted(each)) for name, each in names.items()}
     before = contents(stored, columns)
     stored.flask("migrate")
-    assert contents(stored, columns) == before
+    assert contents(stored, columns) == before and stored.access(CORRECTED) == set()
 
 
-def test_what_was_left_undone_is_done_once_and_nothing_is_repeated(stored):
-    announced = facts(stored)
+def test_what_was_left_undone_is_done_once_and_nothing_is_announced_for_the_upgrade(stored, release):
+    announced, messages = facts(stored), stored.count("webhook_outbox")
+    owners = stored.sql("SELECT id, account FROM billing_orders ORDER BY id")
     stored.flask("migrate")
-    stored.sql("UPDATE webhook_outbox SET due_at = now(), created_at = now() WHERE due_at IS NOT NULL")
-    stored.sql("UPDATE webhook_events SET due_at = now() WHERE due_at IS NOT NULL")
-    stored.start("web", "worker")
+    stored.hurry()
     stored.script("pruned"), stored.script("processed"), stored.script("pending"), stored.script("dead", fail=5)
     stored.deliver("github", "push", {"ref": "main"}, id="forwarded")
-    stored.settled()
+    stored.flask("reconcile", "--orders", "--invoices")
+    stored.work()
     assert [stored.runs(id) for id in ("pruned", "processed", "pending", "dead")] == [0, 0, 1, 0]
-    assert [(fact["type"], fact["data"]["account"]) for fact in stored.callbacks()] == [("order.paid", "late")]
-    assert [each.headers["webhook-event-id"] for each in stored.sink.received("/forward")] == ["forwarded"]
+    corrected = [("access.changed", CORRECTED)] * (release == "0.2.0")
+    assert [fact[:2] for fact in facts(stored) - announced] == corrected
+    assert stored.count("webhook_outbox") == messages + len(corrected)
 
+    mails_and_alerts = staged(stored, "mail") + staged(stored, "alert")
     for event in stored.sql("SELECT payload FROM webhook_events WHERE provider = 'stripe' AND id LIKE 'evt%'"):
         stored.tell(event["payload"] | {"id": event["payload"]["id"] + "_again"})
-    stored.flask("reconcile", "--invoices")
-    stored.settled()
-    assert facts(stored) == announced
-    assert (stored.mail.messages, stored.alerts()) == ([], [])
+    # The reconcile has named the first release's products, which each account hears of at its next event.
+    assert [
+        fact[:2] for fact in facts(stored) - announced if release == "0.2.0" or fact[0] != "access.changed"
+    ] == corrected
+    assert staged(stored, "mail") + staged(stored, "alert") == mails_and_alerts
+    assert stored.sql("SELECT id, account FROM billing_orders ORDER BY id") == owners
     assert "dead" in stored.flask("events", "--state", "dead")
 
 
-@pytest.mark.slow
-def test_the_releases_processes_keep_working_beside_ours_after_the_migration(stored, release, tmp_path):
-    archive = tmp_path / "release.tar"
-    if subprocess.run(["git", "archive", "--output", archive, RELEASES[release]], cwd=ROOT).returncode:
-        pytest.skip("This checkout lacks the release's commit.")
-    with tarfile.open(archive) as files:
-        files.extractall(tmp_path, filter="data")
-    ours = stored.folder, stored.commands
-    stored.folder, stored.commands = tmp_path, read_procfile(tmp_path / "Procfile")
-    stored.start("web", "worker")
-    stored.folder, stored.commands = ours
+def test_the_upgrade_outdates_every_copy_of_access_and_a_pending_order_is_still_awaited(stored):
     stored.flask("migrate")
-
-    for buyer in ("before", "beside"):
-        order, subscription = stored.stripe.order(buyer), stored.stripe.subscription(buyer)
-        ids = [stored.script() for _ in range(20)]
-        stored.happen(COMPLETED, order.session)
-        stored.happen(COMPLETED, subscription.session)
-        assert stored.access(buyer) == order.products | subscription.products
-        stored.until(lambda id=order.id: stored.callbacks("order.paid", id), "the order is announced")
-        assert [stored.effects(id) for id in ids if stored.processed(id)] == [1] * 20
-        if buyer == "before":
-            stored.start("worker.2")
-            stored.until(lambda: "worker_started" in stored.logs("worker.2"), "our worker has started")
-    assert "level=error" not in stored.logs()
+    told = stored.sql("SELECT payload -> 'data' AS data FROM webhook_events WHERE event_type = 'access.changed'")
+    for data in (row["data"] for row in told):
+        assert ask(stored, f"/api/access/{data['account']}").json["version"] > data["version"]
+    (order,) = stored.sql("SELECT * FROM billing_orders WHERE status = 'pending'")
+    stored.stripe.capture(intent := stored.stripe[order["payment_intent_id"]])
+    stored.happen("payment_intent.succeeded", intent)
+    stored.happen(COMPLETED, stored.stripe[order["id"]])
+    assert sorted(fact[0] for fact in facts(stored) if fact[1] == "delayed") == ["access.changed", "order.paid"]

@@ -1,94 +1,138 @@
-"""A grant gives an account a product that it has not bought. The view `billing_access` ends it on time."""
+"""A grant gives an account what it has not bought through our Stripe account. `billing_access` ends it on time."""
 
 import re
-import secrets
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import Annotated
 
-from sqlalchemy import Connection, insert, select
+import msgspec
+from msgspec import Meta
+from sqlalchemy import Connection, func, select, update
 
 from processors.billing import settings
-from processors.billing.access import decisions
-from processors.billing.access.decisions import Refused
-from processors.billing.objects import product
-from processors.billing.objects.product import Price, Product
-from processors.billing.run import Run
-from processors.billing.stripe import answers
-from processors.billing.tables import billing_grants, billing_products
+from processors.billing.access import links
+from processors.billing.access.decisions import MAX_ACCOUNT, Refused
+from processors.billing.ledger import locks
+from processors.billing.ledger.snapshot import Touched
+from processors.billing.ledger.tables import billing_grants, billing_products, upsert
 from receiver import times
 from receiver.events import history
-from receiver.events.history import Subject
+from receiver.payloads import Json
 
-AGE = re.compile(r"\d+ ?([dhms]|min)", re.IGNORECASE)
-LONGEST_NAME = 200  # Stripe allows no longer lookup key.
+PRINTABLE = r"^[^\x00-\x1f\x7f\ud800-\udfff]*$(?!\n)"
+LENGTH = re.compile(r"(\d{1,6}) ?([a-z]+?)s?")
+SECONDS = {"s": 1, "second": 1, "m": 60, "min": 60, "minute": 60, "h": 3600, "hour": 3600, "d": 86400, "day": 86400}
+SECONDS |= {"w": 7 * 86400, "week": 7 * 86400}
+MONTHS = {"mo": 1, "month": 1, "y": 12, "year": 12}
+c = billing_grants.c
+
+Name = Annotated[str, Meta(min_length=1, max_length=200, pattern=PRINTABLE)]  # Stripe allows no longer lookup key.
+Id = Annotated[str, Meta(min_length=1, max_length=MAX_ACCOUNT, pattern=PRINTABLE)]
+
+
+class Terms(msgspec.Struct, forbid_unknown_fields=True):
+    """What a grant gives. One of `what` and `features` is needed."""
+
+    account: Id
+    what: Name | None = None
+    features: Annotated[list[Name], Meta(max_length=1000)] = []
+    quantity: Annotated[int, Meta(ge=1, le=2**31)] = 1
+    until: Annotated[datetime, Meta(tz=True)] | None = None
+    note: Annotated[str, Meta(max_length=history.MAX_NOTE, pattern=r"^[^\x00\ud800-\udfff]*$")] | None = None
 
 
 @dataclass(frozen=True)
 class Grant:
     id: str
     account: str
-    product_id: str
+    product_id: str | None
     price_id: str | None
     livemode: bool
     created_at: datetime
     ends_at: datetime | None
     note: str | None
+    features: list[str]
+    quantity: int
     product_name: str | None
+
+    @property
+    def name(self) -> str:
+        return self.product_name or self.product_id or ", ".join(self.features)
 
 
 def of(db: Connection, account: str) -> list[Grant]:
     """Return the account's grants, those that have ended too, newest first."""
-    c = billing_grants.c
     query = select(billing_grants, billing_products.c.name.label("product_name")).where(c.account == account)
     query = query.outerjoin(billing_products, billing_products.c.id == c.product_id).order_by(c.created_at.desc())
     return [Grant(**row) for row in db.execute(query).mappings()]
 
 
-def parse_end(text: str) -> datetime:
-    """Read a time as `times.parse_when` does, but count an age forward."""
-    now = datetime.now(UTC)
+def checked_terms(fields: object) -> Terms:
     try:
-        when = times.parse_when(text, after=now)
-    except ValueError:
-        raise Refused(f"“{text}” is no time. Give a length such as 12h or 30d, or a date such as 2030-01-31.") from None
-    if AGE.fullmatch(text.strip()):
-        when = datetime.now(UTC) + (now - when)
-    if when <= datetime.now(UTC):
+        terms = msgspec.convert(fields, Terms)
+    except msgspec.ValidationError as error:
+        named = re.search(r"`\$\.(\w+)|field `(\w+)`", str(error))
+        raise Refused(f"{error}.", named and (named[1] or named[2])) from None
+    if not (terms.what or terms.features):
+        raise Refused("A grant needs `what`, or some `features`.", "features")
+    return terms
+
+
+def check_id(db: Connection, grant_id: str) -> None:
+    try:
+        msgspec.convert(grant_id, Id)
+    except msgspec.ValidationError:
+        raise Refused(f"A grant's id is text of 1 to {MAX_ACCOUNT} characters, on one line.", "id") from None
+    if (found := links.find(db, grant_id)) and found.kind != "customer":
+        raise Refused(f"The id {grant_id} is a stored Stripe {found.kind}'s, and a revoke would end both.", "id")
+
+
+def put(
+    db: Connection, touched: Touched, grant_id: str, terms: Terms, product_id: str | None, price_id: str | None
+) -> None:
+    _lock(db, touched, grant_id)
+    row: Json = {"id": grant_id, "account": terms.account, "product_id": product_id, "price_id": price_id}
+    row |= {"features": sorted(set(terms.features)), "quantity": terms.quantity, "note": terms.note or None}
+    # Features alone belong to neither of Stripe's modes, and a row of live mode counts in both.
+    row |= {
+        "ends_at": terms.until and min(terms.until, times.LATEST),
+        "livemode": settings.current().live or not product_id,
+    }
+    upsert(db, billing_grants, [row])
+    touched.accounts.add(terms.account)
+    touched.note = terms.note or None
+
+
+def end(db: Connection, touched: Touched, grant_id: str) -> str | None:
+    """Return the grant's account, or None if there is no such grant."""
+    account = _lock(db, touched, grant_id)
+    db.execute(update(billing_grants).where(c.id == grant_id).values(ends_at=func.least(c.ends_at, func.now())))
+    return account
+
+
+def _lock(db: Connection, touched: Touched, grant_id: str) -> str | None:
+    locks.holders(db, [grant_id])
+    account: str | None = db.scalar(select(c.account).where(c.id == grant_id))
+    touched.accounts.update(filter(None, [account]))
+    return account
+
+
+def parse_end(text: str, takes_minutes: bool = True) -> datetime:
+    """Read a length, which counts from now, or a time. Support would mean months by `6m`, so a form refuses that."""
+    now, length = datetime.now(UTC), LENGTH.fullmatch(" ".join(text.lower().split()))
+    try:
+        if length and length[2] == "m" and not takes_minutes:
+            raise Refused(f"“{text}” is unclear. Write {length[1]} months, or {length[1]} minutes.")
+        if length and length[2] in MONTHS:
+            when = times.months_after(now, int(length[1]) * MONTHS[length[2]])
+        elif length and length[2] in SECONDS:
+            when = datetime.fromtimestamp(now.timestamp() + int(length[1]) * SECONDS[length[2]], UTC)
+        else:
+            when = times.parse_when(text, after=now)
+    except (ValueError, OverflowError):
+        raise Refused(
+            f"“{text}” is no time. Give a length such as 30 days or 3 months, or a date such as 2030-01-31."
+        ) from None
+    if when <= now:
         raise Refused(f"The grant would end at {times.stamp(when)}, which has passed.")
     return when
-
-
-def grant(run: Run, name: str, what: str, until: str | None = None, note: str | None = None) -> str:
-    account, note = decisions.account_named(run.db, name), decisions.checked_note(note)
-    ends_at = None if until is None else parse_end(until)
-    given, price_id = _find(run, what)
-    if given.shippable:
-        raise Refused(f"{given.name} ({given.id}) is a physical good, and those give no access.")
-    if not given.is_ours:
-        raise Refused(f"STRIPE_PRODUCT_FILTER leaves out {given.name} ({given.id}), so it gives no access.")
-    row = {"id": (grant_id := f"grant_{secrets.token_hex(8)}"), "account": account, "ends_at": ends_at, "note": note}
-    row |= {"product_id": given.id, "price_id": price_id}
-    run.db.execute(insert(billing_grants).values(**row, livemode=settings.current().live))
-    run.accounts.add(account)
-    lasting = f"until {times.stamp(ends_at)}" if ends_at else "with no end"
-    summary = f"Granted {given.name or given.id} to {account}, {lasting}"
-    history.record(run.db, "grant", summary, [Subject("account", account), Subject("grant", grant_id)], note)
-    is_blocked = any(each.action == "block" for each in decisions.about(run.db, [account]))
-    return f"{summary}. Its id is {grant_id}." + (" It gives nothing while the account is blocked." * is_blocked)
-
-
-def _find(run: Run, what: str) -> tuple[Product, str | None]:
-    """Return the product, and the price if one was named. A lookup key can move, so Stripe is always asked for one."""
-    if not 0 < len(what) <= LONGEST_NAME:
-        raise Refused("Say what to grant: a product's id, a price's id or a lookup key.")
-    price = Price.among(run, [what]).get(what)
-    if known := Product.among(run, [price.product_id if price else what]):
-        return known.popitem()[1], price.id if price else None
-    began_at = answers.now(run.db)
-    if not what.startswith("prod_") and (found := product.read_price(run.api, what)):
-        return product.learn(run, [found], began_at).popitem()[1], found["id"]
-    if not (found := product.read(run.api, "products", what)):
-        raise Refused(f"Stripe has no product, price or lookup key “{what}”.")
-    given = product.from_stripe(found, product.read_entitlements(run.api, what) or [], began_at)
-    product.store(run, [given])
-    return given, None

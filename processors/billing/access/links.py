@@ -1,29 +1,23 @@
 """A link is a person's decision that a customer or a purchase belongs to an account. No sync overwrites it."""
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, delete
 
-from processors.billing.access import owner
-from processors.billing.objects.customer import Customer
-from processors.billing.objects.invoice import Invoice
-from processors.billing.objects.order import Order
-from processors.billing.objects.record import Record, Row
-from processors.billing.objects.subscription import Subscription
-from processors.billing.run import Run
-from processors.billing.tables import billing_links, upsert
-from receiver.events import history
-from receiver.events.history import Subject
+from processors.billing.ledger import locks, owner
+from processors.billing.ledger.records import Customer, Invoice, Order, Owned, Subscription
+from processors.billing.ledger.snapshot import Touched
+from processors.billing.ledger.tables import billing_links, upsert
 
-MAX_ACCOUNT = 500  # A value of Stripe's metadata has at most this many characters.
 # A link may name a row by any of these columns.
-NAMED_BY: dict[type[Row], tuple[str, ...]] = {
+NAMED_BY: dict[type[Owned], tuple[str, ...]] = {
     Customer: ("id",),
     Order: ("id", "payment_intent_id"),
     Subscription: ("id", "session_id"),
     Invoice: ("id",),
 }
+MOST_NAMED = 10
 
 
-def find(db: Connection, object_id: str) -> Row | None:
+def find(db: Connection, object_id: str) -> Owned | None:
     for of, names in NAMED_BY.items():
         for name in names:
             for found in of.where(db, of.table.c[name] == object_id, of.table.c.stripe_account.is_(None)):
@@ -31,24 +25,34 @@ def find(db: Connection, object_id: str) -> Row | None:
     return None
 
 
-def kind_of(row: Row) -> str:
-    return type(row).__name__.lower()
+def locked(db: Connection, object_id: str) -> Owned | None:
+    """Find the row, and keep its account from changing until the commit."""
+    found = find(db, object_id)
+    locks.holders(db, [found.holder if found else object_id])
+    return found.get(db, found.id) if found else None
 
 
-def link(run: Run, object_id: str, account: str, note: str | None = None) -> Row | None:
-    """Save the link, and apply it without reading Stripe. Return the row as it was, or None if we have not seen it."""
-    found = find(run.db, object_id)
-    owner.lock(run, holder := found.holder if isinstance(found, Record) else object_id)
-    save(run, object_id, account, note, found)
-    owner.assign(run, holder)
-    return found
+def save(db: Connection, object_id: str, account: str) -> None:
+    upsert(db, billing_links, [{"id": object_id, "account": account}])
 
 
-def save(run: Run, object_id: str, account: str, note: str | None, found: Row | None = None) -> None:
-    linked_id = found.id if found else object_id
-    upsert(run.db, billing_links, {"id": linked_id, "account": account})
-    before = found.account if found and found.account != account else None
-    subjects = [Subject(kind_of(found) if found else "id", linked_id)]
-    subjects += [Subject("account", name) for name in (account, before) if name]
-    summary = f"Linked {linked_id} to {account}" + (f", instead of {before}" if before else "")
-    history.record(run.db, "link", summary, subjects, note)
+def remove(db: Connection, object_id: str, found: Owned | None) -> bool:
+    names = [getattr(found, name) for name in NAMED_BY[type(found)]] if found else [object_id]
+    return bool(db.execute(delete(billing_links).where(billing_links.c.id.in_(names))).rowcount)
+
+
+def apply(db: Connection, touched: Touched, found: Owned) -> None:
+    owner.assign(db, [found.holder], touched, locks.now(db))
+
+
+def others_moved(touched: Touched, linked_id: str) -> str:
+    """Say which other purchases have changed accounts, but not the invoices and disputes that follow them."""
+    moved = [each for each in touched.changes.values() if each.moved and each.row.id != linked_id]
+    rows = [each.row for each in moved if each.row.kind in ("order", "subscription") or _is_sale(each.row)]
+    named = [f"the {row.kind} {row.id}, to {row.account or 'no account'}" for row in rows[:MOST_NAMED]]
+    more = f"; and {len(rows) - MOST_NAMED} more" if len(rows) > MOST_NAMED else ""
+    return f" That also moved {'; '.join(named)}{more}." if named else ""
+
+
+def _is_sale(row: Owned) -> bool:
+    return isinstance(row, Invoice) and not (row.subscription_id or row.order_id)

@@ -9,13 +9,8 @@ from sqlalchemy import ColumnElement, Connection, FromClause, select
 from processors.billing.access import decisions, grants
 from processors.billing.access.decisions import Decision
 from processors.billing.access.grants import Grant
-from processors.billing.objects.customer import Customer
-from processors.billing.objects.dispute import Dispute
-from processors.billing.objects.invoice import Invoice
-from processors.billing.objects.order import Order
-from processors.billing.objects.record import Row
-from processors.billing.objects.subscription import Subscription
-from processors.billing.tables import billing_access, billing_dispute_accounts, billing_policy
+from processors.billing.ledger.records import Customer, Dispute, Invoice, Order, Owned, Subscription
+from processors.billing.ledger.tables import billing_access, billing_dispute_accounts, billing_policy
 from receiver import times
 
 Purchase = Order | Subscription | Invoice
@@ -29,12 +24,12 @@ ORDER_REASONS = {
 
 
 @dataclass(frozen=True)
-class Access:
+class Held:
     """One row of the view `billing_access`."""
 
     account: str | None
     customer_id: str | None
-    product_id: str
+    product_id: str | None
     price_id: str | None
     quantity: int | None
     kind: str
@@ -48,7 +43,7 @@ class Access:
 
 @dataclass(frozen=True)
 class AccountSummary:
-    access: list[Access]
+    access: list[Held]
     orders: list[Order]  # In each of these lists, the newest comes first.
     subscriptions: list[Subscription]
     invoices: list[Invoice]
@@ -64,7 +59,7 @@ class AccountSummary:
 
     @property
     def products(self) -> list[str]:
-        return sorted({grant.product_id for grant in self.access})
+        return sorted({grant.product_id for grant in self.access if grant.product_id})
 
     @property
     def features(self) -> list[str]:
@@ -80,7 +75,7 @@ class AccountSummary:
 
     @property
     def product_names(self) -> list[str]:
-        return sorted({grant.product_name or grant.product_id for grant in self.access})
+        return sorted({each.product_name or each.product_id or ", ".join(each.features) for each in self.access})
 
     @property
     def purchases(self) -> list[Purchase]:
@@ -92,7 +87,7 @@ class AccountSummary:
     def known(self) -> bool:
         return bool(self.records() or self.grants or self.decisions)
 
-    def records(self) -> list[Row]:
+    def records(self) -> list[Owned]:
         return [*self.orders, *self.subscriptions, *self.invoices, *self.customers, *self.disputes]
 
     def decision(self, action: str, id: str | None) -> Decision | None:
@@ -120,7 +115,7 @@ class AccountSummary:
         if not purchase.ours:
             return "STRIPE_PRODUCT_FILTER leaves out all that it sells"
         if isinstance(purchase, Invoice):
-            return _why_invoice(purchase)
+            return _why_invoice(purchase, self.gives_access(purchase))
         if purchase.items and all(item.shippable for item in purchase.items):
             return "it is for physical goods"
         if isinstance(purchase, Order):
@@ -137,7 +132,7 @@ def dated(decision: Decision) -> str:
     return times.clock(decision.decided_at) + (f" (“{decision.note}”)" if decision.note else "")
 
 
-def ids_of(records: Iterable[Row]) -> set[str]:
+def ids_of(records: Iterable[Owned]) -> set[str]:
     names = ("id", "customer_id", "payment_intent_id", "charge_id", "session_id", "invoice_id")
     return {value for record in records for name in names if (value := getattr(record, name, None))}
 
@@ -150,14 +145,18 @@ def _why_grant(grant: Grant, gives_access: bool) -> str:
     return "its product is now a physical good, or is left out by STRIPE_PRODUCT_FILTER"
 
 
-def _why_invoice(invoice: Invoice) -> str:
+def _why_invoice(invoice: Invoice, gives_access: bool) -> str:
     if invoice.order_id:
         return f"it is the receipt of the order {invoice.order_id}"
     if not any(line.one_time and line.product_id and not line.shippable for line in invoice.lines):
         return "it has no one-time item that could give any"
     if invoice.status != "paid":
         return f"it is {invoice.status}"
-    return ORDER_REASONS["refunded" if 0 < invoice.amount_paid <= invoice.amount_refunded else "paid"]
+    if invoice.is_written_off:
+        return "it was written off by a credit note"
+    if invoice.is_given_back:
+        return "it was refunded or credited in full" if invoice.amount_credited else ORDER_REASONS["refunded"]
+    return ORDER_REASONS["paid"] if gives_access else "its one-time item is a fee of a plan, or another site's product"
 
 
 def look_up(db: Connection, name: str) -> AccountSummary:
@@ -173,7 +172,7 @@ def look_up(db: Connection, name: str) -> AccountSummary:
     bought: list[Purchase] = [*orders, *subscriptions, *invoices]
     ids = {name, *ids_of(bought), *(each.id for each in granted), *(each.dispute_id for each in disputed)}
     return AccountSummary(
-        [Access(*row) for row in db.execute(select(billing_access).where(theirs(billing_access)))],
+        [Held(*row) for row in db.execute(select(billing_access).where(theirs(billing_access)))],
         orders,
         subscriptions,
         invoices,

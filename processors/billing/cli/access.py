@@ -1,16 +1,16 @@
 """`flask access`."""
 
+from datetime import datetime
+
 import click
 
-from processors.billing.access import summary
+from processors.billing.access import summary, versions
 from processors.billing.access.summary import AccountSummary, Purchase
 from processors.billing.cli.base import say, typed
 from processors.billing.display import money
-from processors.billing.objects.dispute import Dispute
-from processors.billing.objects.invoice import Invoice
-from processors.billing.objects.order import Order
+from processors.billing.ledger.records import Dispute, Invoice, Order
 from receiver import times
-from receiver.cli.base import Command
+from receiver.cli.base import Command, When
 from receiver.database import reading
 from receiver.events import history
 from receiver.events.history import Subject
@@ -20,12 +20,19 @@ HISTORY_SHOWN = 20
 
 @click.command(cls=Command)
 @click.argument("account", type=typed)
-def access(account: str) -> None:
+@click.option("--at", type=When(), help="Say what it had then, such as 2026-03-03 or 2026-03-03 14:00.")
+def access(account: str, at: datetime | None) -> None:
     """Say why an account, or a Stripe customer (cus_…), has access or has none."""
+    if at:
+        _say_past(account, at)
+        return
     with reading.snapshot() as db:
         found = summary.look_up(db, account)
         done = history.newest(db, [Subject("account", account), Subject("customer", account)], size=HISTORY_SHOWN)
-    say(f"{account} has " + (f"access to {', '.join(found.products)}." if found.products else "no access."))
+    say(
+        f"{account} has "
+        + (f"access to {', '.join(found.products or found.features)}." if found.access else "no access.")
+    )
     if found.features:
         say(f"Features: {', '.join(found.features)}.")
     if found.blocked:
@@ -41,7 +48,11 @@ def access(account: str) -> None:
         _explain(found, purchase)
     for grant in found.grants:
         say(f"Grant {grant.id} gives {'access' if found.gives_access(grant) else 'no access'}: {found.why(grant)}.")
-        say(f"  {grant.product_name} ({grant.product_id})" + (f". Note: {grant.note}" if grant.note else ""))
+        say(
+            f"  {grant.name}"
+            + (f" ({grant.product_id})" if grant.product_id else "")
+            + (f". Note: {grant.note}" if grant.note else "")
+        )
     for dispute in found.disputes:
         amount = money(dispute.amount, dispute.currency)
         say(f"Dispute {dispute.id} ({dispute.status}, {amount}) {_effect(found, dispute)}.")
@@ -51,13 +62,34 @@ def access(account: str) -> None:
         say(f"  {times.stamp(entry.at)}, {entry.origin}: {entry.summary}." + (f" “{entry.note}”" if entry.note else ""))
 
 
+def _say_past(account: str, at: datetime) -> None:
+    with reading.snapshot() as db:
+        try:
+            then = versions.access_at(db, account, at)
+        except versions.TooEarly as error:
+            raise click.ClickException(str(error)) from None
+        earlier = versions.newest(db, account, HISTORY_SHOWN, until=at)
+    say(f"On {times.stamp(at)}, {account} had " + ("access to:" if then.grants else "no access."))
+    for each in then.grants:
+        features = f", with {', '.join(each.features)}" if each.features else ""
+        say(f"  {each.quantity or 1} x {versions.name_of(each)}{features}, by the {each.kind} {each.granted_by}")
+    if then.flagged or then.blocked:
+        say("It was blocked." if then.blocked else "It was flagged.")
+    if earlier:
+        say("Its changes until then, newest first:")
+    for version in earlier:
+        why = version.cause + (f" ({version.event.id})" if version.event else "")
+        note = f" “{version.note}”" if version.note else ""
+        say(f"  {times.stamp(version.at)}: {'; '.join(version.changes) or 'No change'}. {why}.{note}")
+
+
 def _explain(found: AccountSummary, purchase: Purchase) -> None:
     state = purchase.status
     if isinstance(purchase, Order | Invoice):
         amount = purchase.amount_total if isinstance(purchase, Order) else purchase.amount_due
         state += f", {money(amount, purchase.currency)}"
     gives = "access" if found.gives_access(purchase) else "no access"
-    say(f"{type(purchase).__name__} {purchase.id} ({state}) gives {gives}: {found.why(purchase)}.")
+    say(f"{purchase.kind.title()} {purchase.id} ({state}) gives {gives}: {found.why(purchase)}.")
     for item in [line for line in purchase.lines if line.one_time] if isinstance(purchase, Invoice) else purchase.items:
         say(f"  {item.quantity or 1} x {item.description} ({item.product_id})")
     if purchase.account:

@@ -4,9 +4,9 @@ from datetime import UTC, datetime
 
 import click
 
-from processors.billing.catch_up import backfill as backfilling
-from processors.billing.catch_up import catalogue
+from processors.billing import refresh
 from processors.billing.cli.base import StripeCommand, say
+from processors.billing.stripe import backfill as backfilling
 from receiver.cli.base import When
 from receiver.jobs import loading
 from receiver.words import counted
@@ -33,7 +33,7 @@ def backfill(since: datetime | None) -> None:
             _report("The backfill did not finish, so run it again.", stored, missed)
         raise
     _report(f"Stripe has {counted(listed, 'event')}.", stored, missed)
-    catalogue.refresh()
+    refresh.refresh()
 
 
 def _report(opening: str, stored: int, missed: int) -> None:

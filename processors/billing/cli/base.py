@@ -6,9 +6,11 @@ import click
 
 from processors.billing.access.decisions import Refused
 from processors.billing.stripe.client import StripeRefused
+from processors.billing.telling.cause import Cause
 from receiver.cli.base import Command, printable
 from receiver.payloads import storable
 
+BY_COMMAND = Cause("A command")
 NOTE = click.option("--note", help="Why, for the history.")
 
 

@@ -3,13 +3,14 @@
 from collections.abc import Callable
 
 import click
+from sqlalchemy import Connection
 
-from processors.billing import runs
-from processors.billing.access import decisions, grants, summary
-from processors.billing.cli.base import NOTE, StripeCommand, say, typed
-from processors.billing.run import Run
-from receiver import queue
-from receiver.database.engine import database
+from processors.billing import grants, sync
+from processors.billing.access import decisions, summary
+from processors.billing.access.grants import parse_end
+from processors.billing.cli.base import BY_COMMAND, NOTE, StripeCommand, say, typed
+from processors.billing.ledger.snapshot import Touched
+from processors.billing.stripe.client import Api
 
 
 @click.command(cls=StripeCommand)
@@ -19,7 +20,8 @@ from receiver.database.engine import database
 @NOTE
 def grant(account: str, what: str, until: str | None, note: str | None) -> None:
     """Give an account a product. WHAT is its id, a price's id or a lookup key."""
-    _carry_out(lambda run: grants.grant(run, account, what, until, note), account)
+    ends_at = None if until is None else parse_end(until)
+    _carry_out(lambda db, touched: grants.give(db, touched, Api(), account, what, ends_at, note), account)
 
 
 @click.command(cls=StripeCommand)
@@ -28,7 +30,7 @@ def grant(account: str, what: str, until: str | None, note: str | None) -> None:
 @NOTE
 def revoke(object_id: str, undo: bool, note: str | None) -> None:
     """End the access that a grant, order, subscription or invoice gives. Nothing changes at Stripe."""
-    _carry_out(lambda run: decisions.revoke(run, object_id, note, undo))
+    _carry_out(lambda db, touched: decisions.revoke(db, touched, object_id, note, undo))
 
 
 @click.command(cls=StripeCommand)
@@ -37,7 +39,7 @@ def revoke(object_id: str, undo: bool, note: str | None) -> None:
 @NOTE
 def block(account: str, undo: bool, note: str | None) -> None:
     """Give an account no access at all, whatever it buys. Nothing changes at Stripe."""
-    _carry_out(lambda run: decisions.block(run, account, note, undo), account)
+    _carry_out(lambda db, touched: decisions.block(db, touched, account, note, undo), account)
 
 
 @click.command(cls=StripeCommand)
@@ -45,14 +47,13 @@ def block(account: str, undo: bool, note: str | None) -> None:
 @NOTE
 def unflag(account: str, note: str | None) -> None:
     """Stop the disputes known so far from flagging an account."""
-    _carry_out(lambda run: decisions.unflag(run, account, note))
+    _carry_out(lambda db, touched: decisions.unflag(db, touched, account, note))
 
 
-def _carry_out(decide: Callable[[Run], str], account: str | None = None) -> None:
-    with database().begin() as db, runs.begin(db) as run:
+def _carry_out(decide: Callable[[Connection, Touched], str], account: str | None = None) -> None:
+    with sync.changing(BY_COMMAND) as (db, touched):
         is_new = account and not summary.look_up(db, account).known
-        outcome = decide(run)
-    queue.enqueue_if_few(run.follow_ups)
+        outcome = decide(db, touched)
     say(outcome)
     if is_new:
         say(f"Nothing was known of {account} before. Check that this is exactly the id that your app has for the user.")

@@ -2,9 +2,10 @@
 
 import click
 
-from processors.billing import runs
+from processors.billing import sync
 from processors.billing.cli.base import NOTE, StripeCommand, say, typed
 from processors.billing.forget import person, sweep
+from processors.billing.telling.cause import Cause
 from receiver.database.engine import database
 
 
@@ -22,8 +23,8 @@ def forget(name: str, yes: bool, note: str | None) -> None:
             say(f"  - {line}.")
     if not yes:
         click.confirm("This cannot be undone. Erase?", abort=True)
-    with database().begin() as db, runs.begin(db) as run:
-        person.forget(run, name, note)
+    with sync.changing(Cause("An erasure", "silent")) as (db, touched):
+        person.forget(db, touched, name, note)
     say("Searching every stored event and message. If this is interrupted, the worker finishes it.")
     sweep.finish(name)
     say(f"Erased the personal details of {name}.")

@@ -1,81 +1,110 @@
 """`flask link`."""
 
+from dataclasses import replace
 from typing import BinaryIO
 
 import click
 
-from processors.billing import on_demand, runs
-from processors.billing.access import link_file, links
-from processors.billing.cli.base import StripeCommand, say
-from processors.billing.objects.record import Record
-from processors.billing.run import Run
-from receiver import queue
+from processors.billing import sync
+from processors.billing.access import decisions, links
+from processors.billing.cli import link_file
+from processors.billing.cli.base import BY_COMMAND, NOTE, StripeCommand, say, typed
+from processors.billing.ledger import locks
+from processors.billing.ledger.records import Record
+from processors.billing.ledger.snapshot import Snapshot
+from processors.billing.stripe import fetch
+from processors.billing.stripe.client import Api, StripeRefused
+from processors.billing.stripe.reader import Reader
+from processors.billing.telling.cause import Cause
 from receiver.cli.base import printable
 from receiver.database.engine import database
-from receiver.payloads import storable
 from receiver.words import counted
 
 
 @click.command(cls=StripeCommand)
-@click.argument("object_id", metavar="[ID]", required=False)
-@click.argument("account", required=False)
-@click.option("--csv", "file", type=click.File("rb"), help="A file with the columns id and account; - is stdin.")
+@click.argument("object_id", metavar="[ID]", type=typed, required=False)
+@click.argument("account", type=typed, required=False)
+@click.option("--csv", "file", type=click.File("rb"), help="A file with a row for each link; - is stdin.")
+@click.option("--id-column", default="id", show_default=True, help="The file's column of Stripe's ids.")
+@click.option("--account-column", default="account", show_default=True, help="The file's column of accounts.")
+@click.option("--undo", is_flag=True, help="Remove the link of ID.")
 @click.option("--quiet", is_flag=True, help="Announce nothing, now or later.")
-@click.option("--note", help="Why, for the history.")
-def link(object_id: str | None, account: str | None, file: BinaryIO | None, quiet: bool, note: str | None) -> None:
+@NOTE
+def link(
+    object_id: str | None,
+    account: str | None,
+    file: BinaryIO | None,
+    id_column: str,
+    account_column: str,
+    undo: bool,
+    quiet: bool,
+    note: str | None,
+) -> None:
     """Give a customer (cus_…), subscription (sub_…), order (cs_…, pi_…) or invoice (in_…) its account."""
-    if file and object_id is None:
-        _link_all(file, quiet, note)
-    elif not file and object_id is not None and account is not None:
-        _link_one(storable(object_id.strip()), storable(account.strip()), quiet, note)
+    cause = replace(BY_COMMAND, voice="silent") if quiet else BY_COMMAND
+    if file and object_id is None and not undo:
+        try:
+            found = link_file.read(file.read(link_file.MAX_BYTES + 1), id_column, account_column)
+        except link_file.BadFile as error:
+            raise click.ClickException(printable(f"{error} Nothing was linked.")) from None
+        _link_all(found, cause, note)
+    elif undo and object_id is not None and not file and account is None:
+        with sync.changing(cause) as (db, touched):
+            outcome = decisions.unlink(db, touched, object_id, note)
+        say(outcome)
+    elif object_id is not None and account is not None and not (file or undo):
+        _link_one(object_id, account, cause, note)
     else:
-        raise click.UsageError("Give either ID and ACCOUNT, or --csv FILE.")
+        raise click.UsageError("Give ID and ACCOUNT, or ID and --undo, or --csv FILE.")
 
 
-def _link_one(object_id: str, account: str, quiet: bool, note: str | None) -> None:
-    if not 0 < len(account) <= links.MAX_ACCOUNT:
-        raise click.BadParameter(f"must have 1 to {links.MAX_ACCOUNT} characters", param_hint="ACCOUNT")
-    with database().begin() as db, runs.begin(db, silent=quiet) as run:
-        before = links.find(db, object_id)
-        if before:
-            links.link(run, object_id, account, note)
-        else:
-            _fetch_linked(run, object_id, account, note)
+def _link_one(object_id: str, account: str, cause: Cause, note: str | None) -> None:
+    if not 0 < len(account) <= decisions.MAX_ACCOUNT:
+        raise click.BadParameter(f"must have 1 to {decisions.MAX_ACCOUNT} characters", param_hint="ACCOUNT")
+    snapshot = _fetch_if_unseen(object_id)
+    with sync.changing(cause) as (db, touched):
+        if snapshot:
+            links.save(db, object_id, account)  # The link comes first, so that the purchase never has another account.
+            sync.save(db, snapshot, cause, touched)
+        before = decisions.link(db, touched, object_id, account, note)
         after = links.find(db, object_id)
-    queue.enqueue_if_few(run.follow_ups)
     if not after:
         say(f"{object_id} is no purchase yet. If it becomes one, it belongs to {account}.")
     elif isinstance(after, Record) and not after.ours:
         say(f"The link is saved, but has no effect: STRIPE_PRODUCT_FILTER leaves out all that {after.id} sells.")
     else:
         instead = f", instead of {before.account}" if before and before.account not in (None, account) else ""
-        say(f"The {links.kind_of(after)} {after.id} now belongs to {account}{instead}.")
+        say(f"The {after.kind} {after.id} now belongs to {account}{instead}." + links.others_moved(touched, after.id))
 
 
-def _fetch_linked(run: Run, object_id: str, account: str, note: str | None) -> None:
+def _fetch_if_unseen(object_id: str) -> Snapshot | None:
     """Reading the object at once catches a mistyped id, and then the link is not saved."""
-    if not on_demand.STRIPE_ID.fullmatch(object_id):
-        raise click.BadParameter("must be an id that starts with cus_, sub_, cs_, pi_ or in_", param_hint="ID")
-    links.save(run, object_id, account, note)
-    try:
-        on_demand.sync(run, object_id)
-    except on_demand.NoSuchObject as error:
-        raise click.ClickException(str(error)) from None
+    with database().connect() as db:
+        if links.find(db, object_id):
+            return None
+        if not (ref := fetch.ref_named(object_id)):
+            raise click.BadParameter("must be an id that starts with cus_, sub_, cs_, pi_ or in_", param_hint="ID")
+        try:
+            return fetch.fetch(Reader(db, Api(), locks.now(db), thorough=True), ref)
+        except StripeRefused as error:
+            if not error.lacks(object_id):
+                raise
+    raise click.ClickException(f"Stripe has no {object_id}. Is STRIPE_SECRET_KEY of the right account and mode?")
 
 
-def _link_all(file: BinaryIO, quiet: bool, note: str | None) -> None:
-    try:
-        found = link_file.read(file.read(link_file.MAX_BYTES + 1))
-    except link_file.BadFile as error:
-        raise click.ClickException(printable(f"{error} Nothing was linked.")) from None
+def _link_all(found: link_file.Links, cause: Cause, note: str | None) -> None:
     unseen = 0
     for count, (object_id, account) in enumerate(found.accounts.items(), 1):
-        with database().begin() as db, runs.begin(db, silent=quiet) as run:
-            unseen += not links.link(run, object_id, account, note)
+        with sync.changing(cause) as (db, touched):
+            unseen += not decisions.link(db, touched, object_id, account, note)
+        if not object_id.startswith("cus_") and (others := links.others_moved(touched, object_id)):
+            say(f"Linked {object_id}.{others}")
         if count % 500 == 0:
             click.echo(f"{count} of {len(found.accounts)} linked…", err=True)
     say(f"Linked {counted(len(found.accounts), 'id')}.")
     if found.without_id:
         say(f"Left out {counted(found.without_id, 'row')} with no id.")
+    if found.without_account:
+        say(f"Left out {counted(found.without_account, 'row')} with no account.")
     if unseen:
         say(f"We have not seen {unseen} of them yet. `flask reconcile --orders --invoices` adopts those.")

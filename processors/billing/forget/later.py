@@ -1,17 +1,20 @@
 """Keeps a forgotten person's details out of what Stripe says afterwards. Only their objects' ids are kept for that."""
 
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import Connection, Text, any_, bindparam, cast, delete, func, select, update
+from sqlalchemy import Connection, Text, any_, bindparam, func, select, update
 from sqlalchemy.dialects.postgresql import ARRAY, insert
 
 from processors.billing import settings
 from processors.billing.forget import bodies
 from processors.billing.forget.details import ERASED, ID_KEYS, Details, erase_metadata, found_in, objects
-from processors.billing.tables import billing_customers, billing_decisions, billing_fetches, billing_links
+from processors.billing.ledger import owner, store
+from processors.billing.ledger.records import Invoice, Order, Owned, Row, Subscription
+from processors.billing.ledger.snapshot import Snapshot
+from processors.billing.ledger.tables import billing_customers, billing_decisions, billing_links
 from receiver.database.engine import autocommitting
 from receiver.events.attempts import Claim
 from receiver.payloads import Json, dig
@@ -24,23 +27,24 @@ AMONG = select(*c["id", "account", "decided_at", "keys"]).where(
 )
 
 
-def forgotten(db: Connection, ids: Iterable[Any], named: dict[str, datetime] | None = None) -> Details | None:
+def forgotten(
+    db: Connection, ids: Iterable[Any], named: dict[str, datetime] | None = None, bought_at: datetime | None = None
+) -> Details | None:
     """Return what is known for erasing these objects, or None if they are no forgotten person's.
 
     `named` has the accounts that the objects name, with when each object was made. What an account bought before it
-    was forgotten is the person's, even if we meet it only now. What it buys afterwards as a new customer is not.
+    was forgotten is the person's, even if we meet it only now. `bought_at` is the time of the purchase that the objects
+    belong to: what a person gives for one after their erasure is kept, though their customer stays erased.
     """
     named, wanted = named or {}, {each for each in ids if isinstance(each, str)}
+
+    def applies(id: str, account: str, decided_at: datetime) -> bool:
+        if account:
+            return id in named and named[id] < decided_at.replace(microsecond=0)
+        return id in wanted and not (bought_at and bought_at > decided_at)
+
     rows = db.execute(AMONG, {"ids": [*wanted, *named]}).all() if wanted or named else []
-    rows = [
-        row
-        for row in rows
-        if (
-            row.id in named and named[row.id] < row.decided_at.replace(microsecond=0)
-            if row.account
-            else row.id in wanted
-        )
-    ]
+    rows = [row for row in rows if applies(row.id, row.account, row.decided_at)]
     if accounts := [row.account for row in rows if row.account]:
         link = billing_links.c
         # A purchase that a person has linked to another account still names the old one at Stripe.
@@ -55,11 +59,15 @@ def in_document(db: Connection, document: Any) -> Details | None:
     for each in objects(document):
         ids += [each.get(key) for key in ID_KEYS]
         for account in _accounts_in(each):
-            made = each.get("created")
-            named[account] = (
-                datetime.fromtimestamp(made, UTC) if isinstance(made, int) and 0 < made < 2**32 else datetime.now(UTC)
-            )
-    return forgotten(db, ids, named)
+            named[account] = _made_at(each) or datetime.now(UTC)
+    about = dig(document, "object") or {}
+    is_purchase = isinstance(about, dict) and about.get("object") in ("checkout.session", "subscription")
+    return forgotten(db, ids, named, _made_at(about) if is_purchase else None)
+
+
+def _made_at(found: Json) -> datetime | None:
+    made = found.get("created")
+    return datetime.fromtimestamp(made, UTC) if isinstance(made, int) and 0 < made < 2**32 else None
 
 
 def _accounts_in(found: Json) -> list[str]:
@@ -84,30 +92,60 @@ def screen(claim: Claim, db: Connection) -> None:
             claim.body.reload()
 
 
-def of_row(db: Connection, row: Json) -> Details | None:
-    """Call this before a row is stored, and under its holder's lock, which `forget` takes too."""
-    ids = {row[name] for name in ID_COLUMNS if row.get(name)}
-    account, customer_id = row["named_account"], row.get("customer_id")
-    named = {account: row["created_at"]} if account and row["created_at"] else {}
-    if not (details := forgotten(db, [*ids, customer_id], named)):
+def erase_forgotten(db: Connection, snapshot: Snapshot, stored: Mapping[str, Row]) -> None:
+    """Call this before a snapshot is stored, and under its holders' locks, which `forget` takes too."""
+    rows = [row for row in snapshot.rows.values() if isinstance(row, Owned)]
+    names = {getattr(row, name, None) for row in rows for name in (*ID_COLUMNS, "customer_id", "named_account")}
+    if not db.execute(AMONG, {"ids": list(names - {None})}).first():
+        return
+    # A purchase can show that its customer is a forgotten person, so the customers come last.
+    for row in sorted(rows, key=lambda each: each.kind == "customer"):
+        if not (details := _of_row(db, row, snapshot)):
+            continue
+        columns, before = asdict(row), asdict(stored[row.id]) if row.id in stored else None
+        snapshot.rows[row.id] = row.from_row(
+            columns | erased_columns(columns, details, before, snapshot.answers[row.id])
+        )
+        # Whoever paid for a forgotten person's gift is still mailed about it.
+        if row.id in snapshot.notices and row.holder in details.ids:
+            snapshot.notices[row.id] = replace(snapshot.notices[row.id], may_mail=False)
+
+
+def _of_row(db: Connection, row: Owned, snapshot: Snapshot) -> Details | None:
+    ids = {value for name in ID_COLUMNS if (value := getattr(row, name, None))}
+    account, customer_id = row.named_account, getattr(row, "customer_id", None)
+    named = {account: row.created_at} if account and row.created_at else {}
+    purchase = _purchase_of(db, row, snapshot)
+    if not (details := forgotten(db, [*ids, customer_id], named, purchase.created_at if purchase else None)):
         return None
-    if customer_id and customer_id not in details.ids and account in details.ids:
-        ids |= _erase_customer(db, customer_id, account)
+    if customer_id and customer_id not in details.ids and account and account in details.ids:
+        ids |= _erase_customer(db, customer_id, account, snapshot)
     if new := frozenset(ids - details.ids):
         # Until now nothing showed that the events about this object, such as a dispute, are the person's.
         remember(db, new, details.keys)
         details |= Details(new)
         bodies.erase_events(db, bodies.events_about(new), details, wait=False)
-    drop_answers(db, details.ids)
     return details
 
 
-def _erase_customer(db: Connection, customer_id: str, account: str) -> set[str]:
-    customer = billing_customers.c
-    theirs = (customer.id == customer_id) & (
-        func.coalesce(customer.account, customer.named_account, account) == account
-    )
-    return set(db.scalars(update(billing_customers).where(theirs).values(email=None, name=None).returning(customer.id)))
+def _purchase_of(db: Connection, row: Owned, snapshot: Snapshot) -> Row | None:
+    """Return the order or subscription that the row is or follows. An invoice alone only copies the old details."""
+    if isinstance(row, Order | Subscription):
+        return row
+    if parent_id := getattr(row, "subscription_id", None) or getattr(row, "order_id", None):
+        return snapshot.rows.get(parent_id) or Subscription.get(db, parent_id) or Order.get(db, parent_id)
+    made_it = (each for each in snapshot.rows.values() if isinstance(each, Order) and each.invoice_id == row.id)
+    return next(made_it, None) or (store.order_that_made(db, row) if isinstance(row, Invoice) else None)
+
+
+def _erase_customer(db: Connection, customer_id: str, account: str, snapshot: Snapshot) -> set[str]:
+    """Erase the customer too, unless they are another person, who bought this for the account."""
+    read = snapshot.rows.get(customer_id)
+    named = read.named_account if isinstance(read, Owned) else None
+    if (named or owner.person_behind(owner.claims_of(db, [customer_id])[customer_id]) or account) != account:
+        return set()
+    db.execute(update(billing_customers).where(billing_customers.c.id == customer_id).values(email=None, name=None))
+    return {customer_id}
 
 
 def erased_columns(row: Json, details: Details, stored: Json | None = None, answer: Json | None = None) -> Json:
@@ -142,12 +180,3 @@ def remember(
         new = insert(billing_decisions).values(rows)
         again = {"keys": new.excluded["keys"], "decided_at": func.now(), "note": new.excluded.note}
         db.execute(new.on_conflict_do_update(constraint=billing_decisions.primary_key, set_=again))
-
-
-def drop_answers(db: Connection, ids: Iterable[str]) -> None:
-    """A kept answer only spares a read. One that is locked is being replaced by a run that checks for itself."""
-    fetches = billing_fetches.c
-    holding = select(fetches.key).where(
-        cast(fetches.data, Text).like(any_(cast([f'%"{id}"%' for id in ids], ARRAY(Text))))
-    )
-    db.execute(delete(billing_fetches).where(fetches.key.in_(holding.with_for_update(skip_locked=True))))

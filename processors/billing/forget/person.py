@@ -5,22 +5,17 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from sqlalchemy import Connection, func, select, union, update
+from sqlalchemy import ColumnElement, Connection, and_, func, select, union, update
 
-from processors.billing import facts, settings
-from processors.billing.access import decisions, owner, summary
+from processors.billing import settings
+from processors.billing.access import decisions, summary
 from processors.billing.access.decisions import Refused
 from processors.billing.forget import bodies, later, sweep
-from processors.billing.forget.details import ID_KEYS, Details, found_in, objects, personal_keys
-from processors.billing.objects import subscription
-from processors.billing.objects.customer import Customer
-from processors.billing.objects.dispute import Dispute
-from processors.billing.objects.invoice import Invoice
-from processors.billing.objects.order import Order
-from processors.billing.objects.record import Record, Row
-from processors.billing.objects.subscription import Subscription
-from processors.billing.run import Run
-from processors.billing.tables import billing_decisions, billing_grants
+from processors.billing.forget.details import ERASED, ID_KEYS, Details, found_in, objects, personal_keys
+from processors.billing.ledger import locks, owner
+from processors.billing.ledger.records import Customer, Dispute, Invoice, Order, Owned, Record, Subscription
+from processors.billing.ledger.snapshot import Touched
+from processors.billing.ledger.tables import billing_access_history, billing_decisions, billing_grants
 from receiver.events import history
 from receiver.events.history import Subject
 from receiver.events.tables import webhook_history
@@ -35,9 +30,10 @@ customer, order = Customer.table.c, Order.table.c
 class Person:
     name: str
     is_account: bool
-    rows: list[Row]
+    rows: list[Owned]
     details: Details
     events: int  # This many events are known to be theirs. The search may find more.
+    payers: list[str]  # These are other people, who paid for something of this account's.
     namesakes: list[str]  # These other accounts have one of the person's email addresses, and keep it.
 
     def to_erase(self) -> Iterator[str]:
@@ -51,11 +47,13 @@ class Person:
         if others := sorted({row.account for row in self.rows if row.account} - {self.name}):
             yield f"The same in what they bought for {', '.join(others)}"
         yield f"Names, addresses, emails and phone numbers in {counted(self.events, 'event')} and the outbox"
-        yield "Mails to them, sent or not, and any mention of these details in other events, notes and the history"
+        yield "Mails to them, sent or not, the notes about them, and any mention of these details elsewhere"
 
     def to_keep(self) -> Iterator[str]:
         yield "Amounts, access, ids and the account's own name"
         yield "All that Stripe, your app, your logs and your backups hold. Delete the customer at Stripe too"
+        if payers := ", ".join(self.payers):
+            yield f"The name and address of {payers}, who paid for something of this account's"
         if others := ", ".join(self.namesakes):
             yield f"The same email address where it belongs to {others}. If that is the same person, forget it too"
 
@@ -63,8 +61,10 @@ class Person:
 def find(db: Connection, name: str) -> Person:
     """`name` is an account, a Stripe customer, or the order of a guest."""
     found = summary.look_up(db, decisions.checked_account(name))
-    # A customer of another account, who only paid for something of this one's, is another person.
-    customers = [each for each in found.customers if each.id == name or each.account in (name, None)]
+    claims = owner.claims_of(db, [each.id for each in found.customers])
+    behind = {id: owner.person_behind(theirs) for id, theirs in claims.items()}
+    customers = [each for each in found.customers if each.id == name or behind[each.id] in (name, None)]
+    payers = [f"{behind[each.id]} ({each.id})" for each in found.customers if each not in customers]
     rows = _with_purchases(db, [*customers, *found.orders, *found.subscriptions, *found.invoices, *found.disputes])
     rows = rows or _with_purchases(db, [*Order.where(db, order.id == name, order.customer_id.is_(None))])
     emails = {email.lower() for row in rows if (email := getattr(row, "email", None))}
@@ -95,10 +95,10 @@ def find(db: Connection, name: str) -> Person:
     details = replace(details, keys=details.keys - {settings.current().account_key})
     shared, namesakes = _shared(db, details)
     shared |= _of_payers(payloads, {each.id for each in found.customers} - ids)
-    return Person(name, is_account, rows, replace(details, shared=shared), len(payloads), namesakes)
+    return Person(name, is_account, rows, replace(details, shared=shared), len(payloads), payers, namesakes)
 
 
-def _with_purchases(db: Connection, rows: list[Row]) -> list[Row]:
+def _with_purchases(db: Connection, rows: list[Owned]) -> list[Owned]:
     ids = [row.id for row in rows if isinstance(row, Customer)]
     bought = (each for of in KINDS for each in of.where(db, of.table.c.customer_id.in_(ids)))
     return list({row.id: row for row in (*rows, *bought)}.values())
@@ -110,12 +110,21 @@ def _buys_for_an_account(db: Connection, buyer: Customer) -> bool:
 
 def _their_payloads(db: Connection, name: str, ids: set[str]) -> list[Any]:
     """An event that only names the account may be dead, and theirs, or about a purchase since linked to another."""
-    about = bodies.events_about(frozenset({name, *ids}))
+    about = bodies.events_about(frozenset({name, *ids})) | _unfinished_and_naming(name)
     found = db.execute(select(bodies.event.payload, bodies.event.refs).where(about)).all()
     refs = {ref for event in found for ref in event.refs or ()} - ids
     tables = (Customer.table, *(of.table for of in KINDS))
     others = set(db.scalars(union(*(select(table.c.id).where(table.c.id.in_(refs)) for table in tables))))
     return [payload for payload, its in found if not ids.isdisjoint(its or ()) or others.isdisjoint(its or ())]
+
+
+def _unfinished_and_naming(account: str) -> ColumnElement[bool]:
+    """The index of events knows only the usual key of metadata. A processed event is found by its row."""
+    named = bodies.event.payload["data", "object", "metadata", settings.current().account_key].astext == account
+    is_unfinished = bodies.event.due_at.is_not(None) | (
+        bodies.event.due_at.is_(None) & bodies.event.processed_at.is_(None)
+    )
+    return and_(bodies.event.provider == "stripe", is_unfinished, named)
 
 
 def _unstored_ids(db: Connection, payloads: list[Any]) -> set[str]:
@@ -148,44 +157,44 @@ def _shared(db: Connection, details: Details) -> tuple[frozenset[str], list[str]
     return frozenset(value for value, _ in rows), sorted({holder for value, holder in rows if "@" in value})
 
 
-def forget(run: Run, name: str, note: str | None = None) -> None:
-    """Erase billing's rows and the notes, and store the request that `sweep` carries out for everything else."""
-    holders = {row.holder if isinstance(row, Record) else row.id for row in find(run.db, name).rows}
-    for holder in sorted(holders):
-        owner.lock(run, holder)
-    person = find(run.db, name)  # A sync may have finished while we waited for its lock.
+def forget(db: Connection, touched: Touched, name: str, note: str | None = None) -> None:
+    """Erase billing's rows and the notes, and store the request that `sweep` carries out for everything else.
+
+    The cause must be silent. A subscription's metadata has not changed at Stripe, so the app must not hear that it has.
+    """
+    locks.holders(db, {row.holder for row in find(db, name).rows})
+    person = find(db, name)  # A sync may have finished while we waited for its lock.
     details = person.details
     note = details.text(decisions.checked_note(note) or "", theirs=True) or None
-    later.remember(run.db, details.ids, details.keys)
-    later.remember(run.db, [name], details.keys, name if person.is_account else "", note)
     for row in person.rows:
-        _erase_row(run, row, details)
-    later.drop_answers(run.db, details.ids)
+        _erase_row(db, touched, row, details)
     accounts = sorted({name} if person.is_account else {row.account for row in person.rows if row.account})
-    _erase_notes(run.db, accounts, details)
-    sweep.request(run.db, name, details)
+    _erase_notes(db, accounts, details)
+    later.remember(db, details.ids, details.keys)
+    later.remember(db, [name], details.keys, name if person.is_account else "", note)
+    sweep.request(db, name, details)
     subjects = [Subject("account", each) for each in accounts]
     subjects += [Subject("customer", row.id) for row in person.rows if isinstance(row, Customer)]
-    history.record(run.db, "forget", f"Erased the personal details of {name}", subjects or [Subject("id", name)], note)
+    history.record(db, "forget", f"Erased the personal details of {name}", subjects or [Subject("id", name)], note)
 
 
-def _erase_row(run: Run, row: Row, details: Details) -> None:
+def _erase_row(db: Connection, touched: Touched, row: Owned, details: Details) -> None:
     stored = asdict(row)
     if changes := {name: new for name, new in later.erased_columns(stored, details).items() if new != stored[name]}:
         changes |= {"version": row.version + 1} if isinstance(row, Record) else {}
-        run.db.execute(update(row.table).where(row.table.c.id == row.id).values(changes))
-        # Its metadata has not changed at Stripe, so the app must not hear that it has.
-        if isinstance(row, Subscription):
-            facts.hide_change(run, subscription.CHANGED, row, row.from_row(stored | changes))
+        db.execute(update(row.table).where(row.table.c.id == row.id).values(changes))
+        touched.add(row.from_row(stored | changes), row)
 
 
 def _erase_notes(db: Connection, accounts: list[str], details: Details) -> None:
-    """A note about the person may call them by their first name alone, which `sweep` does not look for."""
+    """A note about the person may hold details that Stripe never had, so it goes whole."""
     grant, decision, entry = billing_grants.c, billing_decisions.c, webhook_history.c
     names = {*details.ids, *accounts, *db.scalars(select(grant.id).where(grant.account.in_(accounts)))}
-    subjects = [
-        f"{kind}:{name}" for name in names for kind in ("account", "customer", "order", "subscription", "invoice")
-    ]
-    sweep.erase_texts(db, grant.note, grant.id.in_(names), details, theirs=True)
-    sweep.erase_texts(db, decision.note, decision.id.in_(names), details, theirs=True)
-    sweep.erase_texts(db, entry.note, entry.subjects.overlap(subjects), details, theirs=True)
+    kinds = ("account", "customer", "order", "subscription", "invoice", "dispute", "grant")
+    for note, theirs in (
+        (grant.note, grant.id.in_(names)),
+        (decision.note, decision.id.in_(names) | decision.account.in_(names)),
+        (entry.note, entry.subjects.overlap([f"{kind}:{name}" for name in names for kind in kinds])),
+        (billing_access_history.c.note, billing_access_history.c.account.in_(accounts)),
+    ):
+        db.execute(update(note.table).where(theirs, note.is_not(None)).values(note=ERASED))

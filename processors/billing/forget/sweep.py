@@ -9,11 +9,17 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import Column, ColumnElement, Connection, and_, delete, select, text, true, update
+from sqlalchemy import Column, ColumnElement, Connection, and_, delete, select, text, update
 
-from processors.billing.forget import bodies, later
+from processors.billing.forget import bodies
 from processors.billing.forget.details import Details, erase
-from processors.billing.tables import billing_decisions, billing_erasures, billing_grants, upsert
+from processors.billing.ledger.tables import (
+    billing_access_history,
+    billing_decisions,
+    billing_erasures,
+    billing_grants,
+    upsert,
+)
 from receiver.admin.tables import webhook_forms
 from receiver.database.engine import database
 from receiver.events.tables import webhook_history
@@ -24,14 +30,14 @@ THEIR_EVENTS, ALL_EVENTS, MESSAGES, THE_REST = range(4)
 EARLIEST = datetime.min.replace(tzinfo=UTC)
 NOTES = (
     *(webhook_history.c.note, webhook_history.c.summary, billing_grants.c.note, billing_decisions.c.note),
-    *(webhook_forms.c.answer, webhook_targets.c.last_error),
+    *(billing_access_history.c.note, webhook_forms.c.answer, webhook_targets.c.last_error),
 )
 c = billing_erasures.c
 
 
 def request(db: Connection, name: str, details: Details) -> None:
     stored = {field: sorted(values) for field, values in asdict(details).items()}
-    upsert(db, billing_erasures, {"name": name, "details": stored, "step": THEIR_EVENTS, "reached": None})
+    upsert(db, billing_erasures, [{"name": name, "details": stored, "step": THEIR_EVENTS, "reached": None}])
 
 
 def unfinished(db: Connection, name: str) -> Details | None:
@@ -77,9 +83,8 @@ def _step(db: Connection, step: int, start: datetime, details: Details) -> datet
         bodies.erase_messages(db, span & bodies.messages_holding(details), details)
         return end
     else:
-        later.drop_answers(db, details.ids)  # A sync that was under way may have kept another.
         for column in NOTES:
-            erase_texts(db, column, true(), details, theirs=False)
+            _erase_texts(db, column, details)
     return None
 
 
@@ -88,11 +93,9 @@ def _span(db: Connection, at: Column[Any], start: datetime) -> tuple[ColumnEleme
     return (at > start) & (at <= end) if end else at > start, end
 
 
-def erase_texts(
-    db: Connection, column: Column[Any], where: ColumnElement[bool], details: Details, theirs: bool
-) -> None:
+def _erase_texts(db: Connection, column: Column[Any], details: Details) -> None:
     key = list(column.table.primary_key)
-    for stored, *values in db.execute(select(column, *key).where(where, column.is_not(None))).all():
-        if (erased := erase(stored, details, from_stripe=False, theirs=theirs)) != stored:
+    for stored, *values in db.execute(select(column, *key).where(column.is_not(None))).all():
+        if (erased := erase(stored, details, from_stripe=False)) != stored:
             this = and_(*(part == value for part, value in zip(key, values, strict=True)))
             db.execute(update(column.table).where(this).values({column: erased}))

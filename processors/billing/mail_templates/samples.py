@@ -32,7 +32,7 @@ INVOICE = SHARED | {
     "attempt_count": 1,
     "paid_at": None,
     **dict.fromkeys(("amount_due", "amount_remaining"), 900),
-    **dict.fromkeys(("amount_paid", "amount_refunded"), 0),
+    **dict.fromkeys(("amount_paid", "amount_refunded", "amount_credited"), 0),
     **dict.fromkeys(("hosted_invoice_url", "invoice_pdf"), "https://example.com/invoice"),
     **dict.fromkeys(("due_at", "next_payment_attempt"), TIME),
 }
@@ -45,6 +45,7 @@ SUBSCRIPTION: Json = SHARED | {
     "metadata": defaultdict(str),  # The owner's metadata may have any key.
     "collection_paused": False,
     "ended_at": None,
+    "has_payment_method": True,
     **dict.fromkeys(("current_period_end", "trial_end", "cancel_at"), TIME),
 }
 SAMPLES = {"payment_failed": INVOICE, "action_required": INVOICE, "trial_ending": SUBSCRIPTION}

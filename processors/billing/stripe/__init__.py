@@ -1,1 +1,1 @@
-"""Reading from Stripe: the client, its rate limit, and the answers that are reused."""
+"""All of billing that uses the network. It reads, and turns what Stripe says into records."""

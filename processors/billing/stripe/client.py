@@ -17,11 +17,10 @@ from processors.billing import settings
 from processors.billing.stripe import rate_limit
 from receiver.errors import DoNotRetry, Postponed
 from receiver.jobs import watchdog
-from receiver.payloads import Json
+from receiver.payloads import Json, cleaned
 
 SERVICE = "Stripe"
 TIMEOUT = 20.0  # The SDK's own timeout, in seconds, is longer than an attempt.
-SPARE = 0.5  # These seconds of an attempt are kept for recording why it failed.
 API_KEY = re.compile(r"\b(?:sk|rk|rkcs)_[\w*]+")  # Stripe's messages quote the key's last characters.
 OBJECT_ID = re.compile(r"[a-z]+_\w+")
 HINTS = {
@@ -49,6 +48,9 @@ class StripeRefused(Exception):
         super().__init__(message)
         self.status = status
 
+    def lacks(self, object_id: str) -> bool:
+        return self.status == 404 and object_id in str(self)
+
 
 @dataclass(frozen=True)
 class Api:
@@ -66,7 +68,7 @@ class Api:
             except StripeUnavailable:
                 # The pause is random, so that processes which were limited together do not come back together.
                 pause = 0.25 * 2**tried * random.uniform(0.5, 1)
-                if pause + SPARE > time_left():
+                if pause + watchdog.SPARE > watchdog.may_wait(TIMEOUT):
                     raise
                 sleep(pause)
         return self._request(path, params)
@@ -82,24 +84,32 @@ class Api:
     def all(self, path: str, **params: Any) -> list[Json]:
         return [each for page in self.pages(path, **params) for each in page]
 
+    def if_allowed(self, path: str, **params: Any) -> list[Json] | None:
+        """List what billing can do without. Return None if the key may not read it."""
+        try:
+            return self.all(path, **params)
+        except StripeRefused as error:
+            if error.status != 403:
+                raise
+            return None
+
     def _request(self, path: str, params: Json) -> Json:
         config = settings.current()
         if not config.key:
             raise StripeKeyMissing("STRIPE_SECRET_KEY is not set, so nothing can be fetched from Stripe.")
-        left = watchdog.seconds_left()
-        if not rate_limit.wait_for_turn(next(self._reads) == 0, math.inf if left is None else left - SPARE):
+        if not rate_limit.wait_for_turn(next(self._reads) == 0, watchdog.may_wait(math.inf)):
             raise StripeUnavailable("The attempt ran out of time for a read within STRIPE_READS_PER_SECOND.")
         client = stripe.StripeClient(
             config.key,
             base_addresses={"api": config.api_base},
             max_network_retries=0,
-            http_client=stripe.RequestsClient(timeout=min(self.timeout, time_left()), session=_session()),
+            http_client=stripe.RequestsClient(timeout=watchdog.may_wait(self.timeout), session=_session()),
         )
         if self.account:  # A thin event gives a path of accounts as its context.
             params = params | {"stripe_context" if "/" in self.account else "stripe_account": self.account}
         path = path if path.startswith("/") else f"/v1/{path}"
         try:
-            return dict(client.raw_request("get", path, **params).data)
+            return dict(cleaned(dict(client.raw_request("get", path, **params).data)))
         except stripe.StripeError as error:
             if error.http_status == 429:
                 rate_limit.slow_down()
@@ -119,12 +129,6 @@ def is_up() -> bool:
     finally:
         rate_limit.note_silence(silent)
     return True
-
-
-def time_left() -> float:
-    """Say how long we may wait now, so that a slow Stripe postpones the event and does not look like a hang."""
-    left = watchdog.seconds_left()
-    return TIMEOUT if left is None else max(min(TIMEOUT, left - SPARE), 0.05)
 
 
 @functools.cache

@@ -6,17 +6,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from redis import Redis, RedisError
-from sqlalchemy import text
 
 from processors.billing import settings
-from receiver.database.engine import DATABASE_ERRORS, database, redis
+from receiver import settings as receiver_settings
+from receiver.database.engine import redis
 
 # Under these keys Redis holds when any read may start, when an event's first read may, and if Stripe gives no answer.
 READS, STARTS, SILENT = "stripe:next-read", "stripe:next-start", "stripe:silent"
 PAUSE_AFTER_429 = 1.0
 RETRY_REDIS_AFTER = 10
 SILENCE_LASTS = 30  # This is longer than the time between two checks of a Stripe that hangs.
-ASSUMED_PROCESSES = 50  # This is the guess when neither Redis nor Postgres can say.
+ASSUMED_WORKERS = 2  # Without Redis, a process takes its share of the limit as if there were so many.
 # This reserves the next free time under a key and returns the seconds until then. If they are more than the longest
 # wait, it reserves nothing. The clock is Redis's, because the dynos' clocks may differ.
 RESERVE = """
@@ -29,8 +29,6 @@ RESERVE = """
     end
     return tostring(at - now)
 """
-CONNECTIONS = """SELECT count(*) FROM pg_stat_activity
-                 WHERE datname = current_database() AND application_name = current_setting('application_name')"""
 _redis_down_until = 0.0
 
 
@@ -47,7 +45,8 @@ def wait_for_turn(first: bool, longest: float) -> bool:
             return False
         return _sleep(_reserve(READS, gap, deadline - time.monotonic()), deadline)
     except RedisError:
-        return _sleep(gap * _count_processes() * random.uniform(1, 1.5), deadline)
+        processes = ASSUMED_WORKERS * receiver_settings.current().worker_concurrency
+        return _sleep(gap * processes * random.uniform(1, 1.5), deadline)
 
 
 def slow_down() -> None:
@@ -90,13 +89,3 @@ def _sleep(seconds: float, deadline: float) -> bool:
         return False
     time.sleep(seconds)
     return True
-
-
-def _count_processes() -> int:
-    """Each process that reads has a connection to Postgres, so the number of ours is at least the number of them."""
-    try:
-        with database().connect() as db:
-            db.detach()  # Left in the pool, this second connection would double a worker's share of them.
-            return int(db.execute(text(CONNECTIONS)).scalar_one())
-    except DATABASE_ERRORS:
-        return ASSUMED_PROCESSES

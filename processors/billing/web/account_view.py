@@ -8,14 +8,11 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, func, select
 
-from processors.billing.access import links
+from processors.billing.access import links, versions
 from processors.billing.access.summary import AccountSummary, Purchase
 from processors.billing.forget import sweep
-from processors.billing.objects.dispute import CLOSED, Dispute
-from processors.billing.objects.invoice import Invoice
-from processors.billing.objects.order import Order
-from processors.billing.objects.subscription import Subscription
-from processors.billing.tables import billing_links, billing_prices, billing_products
+from processors.billing.ledger.records import CLOSED, Dispute, Invoice, Order, Subscription
+from processors.billing.ledger.tables import billing_links, billing_prices, billing_products, billing_revenue
 from processors.billing.web import search
 from receiver import events
 from receiver.database.reading import Page, Record
@@ -24,6 +21,7 @@ from receiver.events.search import Filter
 from receiver.outbox import outgoing
 
 EVENTS_SHOWN = 10
+VERSIONS_SHOWN = 100
 MOST_MESSAGES = 2000
 MOST_CHOICES = 200
 
@@ -39,6 +37,7 @@ class AccountView:
     links_under_way: Sequence[Record]
     is_being_erased: bool
     choices: Sequence[Record]  # The form for a grant suggests these.
+    timeline: list[versions.Version]
 
 
 class Activity(NamedTuple):
@@ -55,7 +54,7 @@ def of(db: Connection, found: AccountSummary) -> AccountView:
         overdue[invoice.currency] += invoice.amount_remaining
     return AccountView(
         is_customer=is_customer or any(each.customer_id == found.name != each.account for each in found.purchases),
-        paid=_paid(found),
+        paid=_paid(db, found.name),
         overdue=overdue,
         overdue_invoices=late,
         disputes=sorted(found.disputes, key=_urgency),
@@ -63,6 +62,7 @@ def of(db: Connection, found: AccountSummary) -> AccountView:
         links_under_way=_links_under_way(db, found),
         is_being_erased=bool(sweep.unfinished(db, found.name)),
         choices=_choices(db, found.live),
+        timeline=versions.newest(db, found.name, VERSIONS_SHOWN),
     )
 
 
@@ -76,15 +76,10 @@ def _is_overdue(invoice: Invoice) -> bool:
     return invoice.status == "open" and invoice.amount_remaining > 0 and is_due
 
 
-def _paid(found: AccountSummary) -> dict[str, int]:
-    paid = Counter[str]()
-    for order in found.orders:
-        if _counts(found, order) and order.status in ("paid", "partially_refunded"):
-            paid[order.currency or ""] += order.amount_total - order.amount_refunded
-    for invoice in found.invoices:
-        if _counts(found, invoice) and not invoice.order_id:
-            paid[invoice.currency] += invoice.amount_paid - invoice.amount_refunded
-    return +paid
+def _paid(db: Connection, name: str) -> dict[str, int]:
+    c = billing_revenue.c
+    query = select(c.currency, func.sum(c.amount_kept)).where((c.account == name) | (c.customer_id == name))
+    return {currency or "": int(kept) for currency, kept in db.execute(query.group_by(c.currency)) if kept}
 
 
 def _urgency(dispute: Dispute) -> tuple[bool, bool, float]:
@@ -107,15 +102,10 @@ def _unlinked(db: Connection, found: AccountSummary) -> list[Purchase]:
 
 
 def _links_under_way(db: Connection, found: AccountSummary) -> list[Record]:
-    """A link waits if we have not seen its object yet, or if version 0.1.0 left it for the worker to apply."""
+    """A link waits if we have not seen its object yet."""
     c, applied = billing_links.c, {(each.id, each.account) for each in found.records()}
     saved = db.execute(select(billing_links).where((c.account == found.name) | c.id.in_(found.ids())).order_by(c.id))
-    waiting = []
-    for link in (each for each in saved.all() if tuple(each) not in applied):
-        row = links.find(db, link.id)
-        if not row or (row.account_source != "link" and getattr(row, "ours", True)):
-            waiting.append(link)
-    return waiting
+    return [link for link in saved.all() if tuple(link) not in applied and not links.find(db, link.id)]
 
 
 def _choices(db: Connection, live: bool) -> Sequence[Record]:

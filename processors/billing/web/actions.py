@@ -4,46 +4,55 @@ from collections.abc import Callable
 
 from flask import flash, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
+from sqlalchemy import Connection
 
-from processors.billing import runs
-from processors.billing.access import decisions, grants, links, owner
+from processors.billing import grants, sync
+from processors.billing.access import decisions, links
 from processors.billing.access.decisions import Refused
+from processors.billing.access.grants import parse_end
 from processors.billing.forget import person, sweep
-from processors.billing.objects.record import Record
-from processors.billing.run import Run
-from processors.billing.stripe.client import Api, StripeKeyMissing, StripeRefused, StripeUnavailable
+from processors.billing.ledger.records import Owned
+from processors.billing.ledger.snapshot import Touched
+from processors.billing.stripe.client import Api, StripeKeyMissing, StripeRefused
+from processors.billing.telling.cause import Cause
 from processors.billing.web.pages import named
-from receiver import queue
 from receiver.admin import forms, login, query
 from receiver.database import reading
-from receiver.database.engine import database
+from receiver.errors import Postponed
 from receiver.payloads import storable
 
 blueprint = login.section("billing_actions", __name__)
+BY_A_PERSON = Cause("The dashboard")
 SEARCH_SECONDS = 3  # After this long, the worker takes over the search for a forgotten person's details.
 
 
 @blueprint.post("/grant")
 def grant() -> ResponseReturnValue:
-    _carry_out(lambda run: grants.grant(run, named(), _field("what"), _field("until") or None, _field("note")))
+    def give(db: Connection, touched: Touched) -> str:
+        until = parse_end(_field("until"), takes_minutes=False) if _field("until") else None
+        # A grant may have to ask Stripe for its product, and a page must not wait long for that.
+        return grants.give(db, touched, Api(tries=1, timeout=5), named(), _field("what"), until, _field("note"))
+
+    _carry_out(give)
     return _to_account(named())
 
 
 @blueprint.post("/revoke")
 def revoke() -> ResponseReturnValue:
-    _carry_out(lambda run: decisions.revoke(run, query.exact("id"), _field("note"), undo="undo" in request.args))
+    id, undo, seen = query.exact("id"), "undo" in request.args, request.args.get("was")
+    _carry_out(lambda db, touched: decisions.revoke(db, touched, id, _field("note"), undo, seen))
     return _to_account(named())
 
 
 @blueprint.post("/block")
 def block() -> ResponseReturnValue:
-    _carry_out(lambda run: decisions.block(run, named(), _field("note"), undo="undo" in request.args))
+    _carry_out(lambda db, touched: decisions.block(db, touched, named(), _field("note"), undo="undo" in request.args))
     return _to_account(named())
 
 
 @blueprint.post("/unflag")
 def unflag() -> ResponseReturnValue:
-    _carry_out(lambda run: decisions.unflag(run, named(), _field("note"), seen=_field("seen").split()))
+    _carry_out(lambda db, touched: decisions.unflag(db, touched, named(), _field("note"), seen=_field("seen").split()))
     return _to_account(named())
 
 
@@ -52,19 +61,31 @@ def link() -> ResponseReturnValue:
     return _to_account(_field("account")) if _carry_out(_link) else redirect(forms.its_page(), 303)
 
 
-def _link(run: Run) -> str:
+def _link(db: Connection, touched: Touched) -> str:
     object_id, account = query.exact("id"), decisions.checked_account(_field("account"))
-    if not (found := links.find(run.db, object_id)):
+    found = _as_shown(db, object_id, account)
+    decisions.link(db, touched, object_id, account, _field("note"))
+    instead = f", instead of {found.account}" if found.account not in (None, account) else ""
+    return f"The {found.kind} now belongs to this account{instead}." + links.others_moved(touched, found.id)
+
+
+@blueprint.post("/unlink")
+def unlink() -> ResponseReturnValue:
+    def remove(db: Connection, touched: Touched) -> str:
+        return decisions.unlink(db, touched, _as_shown(db, query.exact("id")).id, _field("note"))
+
+    _carry_out(remove)
+    return _to_account(named())
+
+
+def _as_shown(db: Connection, object_id: str, wanted: str | None = None) -> Owned:
+    """The form says which account it showed, so that nobody overwrites a change that they have not seen."""
+    if not (found := links.locked(db, object_id)):
         raise Refused(f"No customer, order, subscription or invoice has the id “{object_id}”.")
-    owner.lock(run, found.holder if isinstance(found, Record) else found.id)
-    now, kind = (found.get(run.db, found.id) or found).account, links.kind_of(found)
-    # The form says which account it showed, so that nobody overwrites a change that they have not seen.
-    if now != account and (now or "") != query.exact("was"):
-        meanwhile = f"was given to {now}" if now else "lost its account"
-        raise Refused(f"Meanwhile the {kind} {found.id} {meanwhile}. If it is {account}'s after all, link it again.")
-    links.link(run, object_id, account, decisions.checked_note(_field("note")))
-    instead = f", instead of {now}" if now not in (None, account) else ""
-    return f"The {kind} now belongs to this account{instead}."
+    if (found.account or "") not in (query.exact("was"), wanted):
+        meanwhile = f"was given to {found.account}" if found.account else "lost its account"
+        raise Refused(f"Meanwhile the {found.kind} {found.id} {meanwhile}. Look at it, then try again.")
+    return found
 
 
 @blueprint.get("/forget")
@@ -79,28 +100,26 @@ def confirm_forget() -> ResponseReturnValue:
 
 @blueprint.post("/forget")
 def forget() -> ResponseReturnValue:
-    def erase(run: Run) -> str:
+    def erase(db: Connection, touched: Touched) -> str:
         if _field("confirm") != name.strip():
             raise Refused(f"To confirm, type {name} in the field.")
-        person.forget(run, name, _field("note"))
+        person.forget(db, touched, name, _field("note"))
         return f"{name} is forgotten."
 
     name = named()
-    if not _carry_out(erase):
+    if not _carry_out(erase, Cause("An erasure", "silent")):
         return redirect(url_for(".confirm_forget", name=name), 303)
     sweep.finish(name, SEARCH_SECONDS)
     return _to_account(name)
 
 
-def _carry_out(decide: Callable[[Run], str]) -> bool:
+def _carry_out(decide: Callable[[Connection, Touched], str], cause: Cause = BY_A_PERSON) -> bool:
     try:
-        # A grant may have to ask Stripe for its product, and a page must not wait long for that.
-        with database().begin() as db, runs.begin(db, api=Api(tries=1, timeout=5)) as run:
-            outcome = decide(run)
-    except (Refused, StripeKeyMissing, StripeRefused, StripeUnavailable) as error:
+        with sync.changing(cause) as (db, touched):
+            outcome = decide(db, touched)
+    except (Refused, StripeKeyMissing, StripeRefused, Postponed) as error:
         flash(f"Nothing was changed. {str(error)[:600]}", "fail")
         return False
-    queue.enqueue_if_few(run.follow_ups)
     login.log_action("decided", action=request.path.rpartition("/")[2], id=query.exact("id") or None)
     flash(outcome, "ok")
     return True

@@ -9,7 +9,8 @@ from sqlalchemy import Connection
 
 from processors.billing import display
 from processors.billing.access import summary
-from processors.billing.objects.dispute import CLOSED
+from processors.billing.ledger.records import CLOSED
+from processors.billing.stripe import account as stripe_account
 from processors.billing.web import account_view, queries, search
 from receiver import settings
 from receiver.admin import login, query
@@ -21,7 +22,9 @@ from receiver.outbox import outgoing
 
 blueprint = login.section("billing", __name__)
 blueprint.add_app_template_global(display.money)
-blueprint.add_app_template_global(display.stripe_link)
+blueprint.add_app_template_global(
+    lambda id, livemode: display.stripe_link(id, livemode, stripe_account.own_id()), "stripe_link"
+)
 blueprint.add_app_template_global(lambda status: status in CLOSED, "is_closed")
 PAGES = (("Disputes", "billing.disputes"), ("No account", "billing.unlinked"))
 HISTORY_SHOWN = CLOSED_SHOWN = 10
@@ -41,7 +44,7 @@ def account() -> ResponseReturnValue:
         found = summary.look_up(db, name)
         view = account_view.of(db, found)
         subjects = [Subject("account", name), *(Subject("customer", each.id) for each in found.customers)]
-        subjects += [Subject(type(each).__name__.lower(), each.id) for each in found.purchases]
+        subjects += [Subject(each.kind, each.id) for each in found.purchases]
         html = render_template(
             "billing/account.html",
             name=name,

@@ -5,9 +5,8 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Select, Subquery, Table, case, func, literal, null, select, union_all
 
-from processors.billing.objects.dispute import CLOSED
-from processors.billing.objects.order import GIVING_ACCESS
-from processors.billing.tables import (
+from processors.billing.ledger.records import CLOSED, GIVING_ACCESS
+from processors.billing.ledger.tables import (
     billing_customers,
     billing_disputes,
     billing_invoices,
@@ -68,7 +67,8 @@ def _unlinked() -> Subquery:
     invoices = select(literal("invoice"), *invoice[*shared, "lines", "email", "amount_paid", "currency"])
     giving_access = select(func.unnest(billing_policy.c.access_statuses))
     is_sale = invoice.order_id.is_(None) & invoice.subscription_id.is_(None)
-    is_kept = (invoice.amount_refunded == 0) | (invoice.amount_refunded < invoice.amount_paid)
+    given_back = invoice.amount_refunded + invoice.amount_credited
+    is_kept = (given_back == 0) | (given_back < func.greatest(invoice.amount_total, invoice.amount_paid))
     return union_all(
         orders.where(order.account.is_(None), order.status.in_(GIVING_ACCESS), _counts(billing_orders)),
         subscriptions.where(

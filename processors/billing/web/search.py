@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from sqlalchemy import ColumnElement, Connection, Table, exists, func, select, union
 
 from processors.billing.access import summary
-from processors.billing.access.owner import TABLES
 from processors.billing.access.summary import AccountSummary
-from processors.billing.objects.order import Order
-from processors.billing.tables import billing_customers, billing_decisions, billing_grants, billing_links
+from processors.billing.ledger.records import RECORDS, Order
+from processors.billing.ledger.tables import billing_customers, billing_decisions, billing_grants, billing_links
 from receiver import events
 from receiver.events import value_search
 from receiver.events.search import Filter
 
 MOST_EXPANDED = 20
+TABLES = [of.table for of in RECORDS.values()]
 OTHER_NAMES = {"pi_": "payment_intent_id", "cs_": "session_id"}
 # A thin event names only one of these, and no row of ours has their ids.
 UNSTORED = ("ch_", "py_", "re_", "pyr_", "pi_", "in_", "cs_")
@@ -27,9 +27,9 @@ def holders(db: Connection, ids: Sequence[str]) -> list[str]:
         select(func.coalesce(table.c.account, table.c.customer_id)).where(
             _about(table, ids) | table.c.customer_id.in_([*ids, *customers])
         )
-        for table in TABLES.values()
+        for table in TABLES
     ]
-    has_bought = [exists().where(table.c.customer_id == customer.id) for table in TABLES.values()]
+    has_bought = [exists().where(table.c.customer_id == customer.id) for table in TABLES]
     grant, decision, link = billing_grants.c, billing_decisions.c, billing_links.c
     found += [
         select(customer.account).where(customer.id.in_(customers)),

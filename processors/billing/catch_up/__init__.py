@@ -1,1 +1,0 @@
-"""Catching up with Stripe when events did not arrive."""

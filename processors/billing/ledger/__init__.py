@@ -1,0 +1,1 @@
+"""The records, their tables, and whose they are. Nothing here uses the network."""

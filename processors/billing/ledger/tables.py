@@ -1,0 +1,320 @@
+"""Billing's tables and views. schema.sql explains each column."""
+
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    CheckConstraint,
+    Column,
+    Connection,
+    Index,
+    Integer,
+    Table,
+    Text,
+    column,
+    table,
+    text,
+)
+from sqlalchemy.dialects.postgresql import ARRAY, JSONB, insert
+
+from receiver.database.tables import Time, metadata, required
+
+
+def upsert(db: Connection, into: Table, rows: list[dict[str, Any]]) -> None:
+    """Write the rows, which must have the same columns, in one statement."""
+    if rows:
+        new = insert(into)
+        replacing = {name: new.excluded[name] for name in rows[0]}
+        statement = new.on_conflict_do_update(constraint=into.primary_key, set_=replacing)
+        # With RETURNING, SQLAlchemy sends many rows together and still caches the compiled statement.
+        db.execute(statement.returning(*into.primary_key), rows)
+
+
+def _by_content(table_name: str, column_name: str, **options: Any) -> Index:
+    """Index what was sold, so that a change to a product finds its holders."""
+    how = {"postgresql_using": "gin", "postgresql_ops": {column_name: "jsonb_path_ops"}, **options}
+    return Index(f"{table_name}_{column_name}", column_name, **how)
+
+
+def _mirror(name: str, *own: Any) -> Table:
+    """Define a table that mirrors one kind of Stripe object."""
+    return Table(
+        name,
+        metadata,
+        Column("id", Text, primary_key=True),
+        Column("account", Text),
+        Column("account_source", Text),
+        Column("customer_id", Text),
+        Column("stripe_account", Text),
+        required("livemode", Boolean),
+        required("created_at", Time),
+        required("version", BigInteger),
+        required("status", Text),
+        *own,
+        Column("named_account", Text),
+        Column("named_by", Text),
+        required("ours", Boolean, "true"),
+        required("read_at", Time),
+        Column("settled_account", Text),
+        Index(f"{name}_account", "account"),
+        Index(f"{name}_customer_id", "customer_id"),
+    )
+
+
+stripe_events = Table(
+    "stripe_events",
+    metadata,
+    Column("id", Text, primary_key=True),
+    required("type", Text),
+    required("processed_at", Time, "now()"),
+)
+
+billing_orders = _mirror(
+    "billing_orders",
+    required("amount_total", BigInteger),
+    required("amount_refunded", BigInteger),
+    Column("currency", Text),
+    Column("payment_intent_id", Text),
+    Column("email", Text),
+    required("items", JSONB),
+    Column("shipping", JSONB(none_as_null=True)),
+    required("metadata", JSONB),
+    Column("invoice_id", Text),
+    required("amount_received", BigInteger),
+    Column("received_at", Time),
+    Index("billing_orders_payment_intent_id", "payment_intent_id"),
+    _by_content("billing_orders", "items"),
+    CheckConstraint(
+        "status IN ('pending', 'paid', 'failed', 'partially_refunded', 'refunded')", name="billing_orders_status"
+    ),
+)
+
+billing_subscriptions = _mirror(
+    "billing_subscriptions",
+    Column("price_id", Text),
+    Column("current_period_end", Time),
+    Column("cancel_at", Time),
+    Column("trial_end", Time),
+    Column("session_id", Text),
+    required("items", JSONB),
+    required("metadata", JSONB),
+    required("collection_paused", Boolean, "false"),
+    Column("ended_at", Time),
+    required("billed_products", ARRAY(Text)),
+    Index("billing_subscriptions_session_id", "session_id"),
+    _by_content("billing_subscriptions", "items"),
+)
+
+billing_disputes = _mirror(
+    "billing_disputes",
+    required("flags_account", Boolean),
+    required("amount", BigInteger),
+    Column("currency", Text),
+    Column("reason", Text),
+    Column("evidence_due_by", Time),
+    Column("charge_id", Text),
+    Column("payment_intent_id", Text),
+    Column("order_id", Text),
+    Column("subscription_id", Text),
+    Column("invoice_id", Text),
+    Index("billing_disputes_order_id", "order_id"),
+    Index("billing_disputes_invoice_id", "invoice_id"),
+    Index("billing_disputes_payment_intent_id", "payment_intent_id"),
+    Index("billing_disputes_subscription_id", "subscription_id"),
+)
+
+billing_invoices = _mirror(
+    "billing_invoices",
+    *(Column(name, Text) for name in ("subscription_id", "order_id", "number", "billing_reason")),
+    *(required(name, BigInteger) for name in ("amount_due", "amount_paid", "amount_remaining", "amount_refunded")),
+    required("refunds", JSONB),
+    required("currency", Text),
+    Column("payment_intent_id", Text),
+    required("lines", JSONB),
+    Column("hosted_invoice_url", Text),
+    Column("invoice_pdf", Text),
+    Column("due_at", Time),
+    Column("paid_at", Time),
+    required("attempt_count", BigInteger),
+    Column("next_payment_attempt", Time),
+    Column("email", Text),
+    required("amount_total", BigInteger),
+    required("amount_credited", BigInteger, "0"),
+    Column("monthly_amount", BigInteger),
+    Column("received_at", Time),
+    Index("billing_invoices_subscription_id", "subscription_id"),
+    _by_content("billing_invoices", "lines", postgresql_where=text("""lines @> '[{"one_time": true}]'""")),
+)
+
+billing_refunds = Table(
+    "billing_refunds",
+    metadata,
+    Column("id", Text, primary_key=True),
+    required("status", Text),
+    required("amount", BigInteger),
+    required("currency", Text),
+    required("place", Integer),
+    *(Column(name, Text) for name in ("failure_reason", "charge_id", "payment_intent_id")),
+    *(Column(name, Text) for name in ("customer_id", "order_id", "invoice_id", "stripe_account")),
+    required("livemode", Boolean),
+    Column("created_at", Time),
+    required("read_at", Time),
+    Index("billing_refunds_charge_id", "charge_id"),
+)
+
+billing_customers = Table(
+    "billing_customers",
+    metadata,
+    Column("id", Text, primary_key=True),
+    *(Column(name, Text) for name in ("account", "account_source", "named_account", "email", "name")),
+    required("deleted", Boolean, "false"),
+    required("livemode", Boolean),
+    Column("stripe_account", Text),
+    Column("created_at", Time),
+    required("read_at", Time),
+    Index("billing_customers_account", "account"),
+    Index("billing_customers_email", text("lower(email)")),
+)
+
+billing_products = Table(
+    "billing_products",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("name", Text),
+    required("active", Boolean),
+    required("shippable", Boolean),
+    required("features", ARRAY(Text)),
+    required("entitlements", ARRAY(Text)),
+    required("metadata", JSONB),
+    required("livemode", Boolean),
+    required("fetched_at", Time),
+)
+
+billing_prices = Table(
+    "billing_prices",
+    metadata,
+    Column("id", Text, primary_key=True),
+    required("product_id", Text),
+    Column("lookup_key", Text),
+    required("recurring", Boolean),
+    required("features", ARRAY(Text)),
+    required("livemode", Boolean),
+    required("fetched_at", Time),
+    Column("interval", Text),
+    Column("interval_count", Integer),
+)
+
+billing_told = Table(
+    "billing_told",
+    metadata,
+    Column("kind", Text, primary_key=True),
+    Column("id", Text(collation="C"), primary_key=True),
+    required("state", JSONB, "'{}'"),
+    Column("owed_to", Text),
+    Column("due_at", Time),
+    Column("due_why", Text),
+    required("due_quietly", Boolean, "false"),
+    required("due_changes", Integer, "0"),
+    Index("billing_told_owed_to", "owed_to", postgresql_where=text("owed_to IS NOT NULL")),
+    Index("billing_told_due_at", "due_at", postgresql_where=text("due_at IS NOT NULL")),
+)
+
+billing_access_history = Table(
+    "billing_access_history",
+    metadata,
+    Column("account", Text, primary_key=True),
+    Column("version", BigInteger, primary_key=True),
+    required("at", Time),
+    required("body", JSONB),
+    required("cause", Text),
+    *(Column(name, Text) for name in ("event_source", "event_id", "note")),
+)
+
+billing_reconciled = Table(
+    "billing_reconciled",
+    metadata,
+    Column("listing", Text, primary_key=True),
+    Column("last_id", Text),
+    required("saved_at", Time),
+)
+
+billing_links = Table(
+    "billing_links",
+    metadata,
+    Column("id", Text, primary_key=True),
+    required("account", Text),
+    Index("billing_links_account", "account"),
+)
+
+billing_grants = Table(
+    "billing_grants",
+    metadata,
+    Column("id", Text, primary_key=True),
+    required("account", Text),
+    Column("product_id", Text),
+    Column("price_id", Text),
+    required("livemode", Boolean),
+    required("created_at", Time, "now()"),
+    Column("ends_at", Time),
+    Column("note", Text),
+    required("features", ARRAY(Text), "'{}'"),
+    required("quantity", BigInteger, "1"),
+    Index("billing_grants_account", "account"),
+)
+
+billing_decisions = Table(
+    "billing_decisions",
+    metadata,
+    Column("action", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("account", Text, primary_key=True, server_default=""),
+    required("decided_at", Time, "now()"),
+    Column("note", Text),
+    required("keys", ARRAY(Text), "'{}'"),
+)
+
+billing_erasures = Table(
+    "billing_erasures",
+    metadata,
+    Column("name", Text, primary_key=True),
+    required("details", JSONB),
+    required("step", Integer, "0"),
+    Column("reached", Time),
+)
+
+billing_watches = Table(
+    "billing_watches",
+    metadata,
+    Column("pattern", Text, primary_key=True),
+    Column("since", Time, primary_key=True),
+    Column("until", Time),
+)
+
+billing_policy = Table(
+    "billing_policy",
+    metadata,
+    Column("live", Boolean, primary_key=True),
+    required("access_statuses", ARRAY(Text)),
+    required("access_while_collection_paused", Boolean, "true"),
+    required("product_filter", JSONB, "'{}'"),
+    Column("live_since", Time),
+    Column("test_since", Time),
+)
+
+# Views are left out of `metadata`, which would take them for tables.
+billing_access = table(
+    "billing_access",
+    *map(column, ("account", "customer_id", "product_id", "price_id", "quantity", "kind", "granted_by")),
+    *map(column, ("id", "lookup_key", "product_name", "features", "ends_at")),
+)
+billing_accounts = table("billing_accounts", *map(column, ("account", "customer_id", "flagged", "blocked")))
+billing_dispute_accounts = table(
+    "billing_dispute_accounts", *map(column, ("dispute_id", "account", "customer_id", "flags_account"))
+)
+billing_revenue = table(
+    "billing_revenue",
+    *map(column, ("id", "kind", "account", "customer_id", "currency", "paid_at", "amount_received")),
+    *map(column, ("amount_refunded", "amount_charged_back", "amount_kept")),
+)
+billing_mrr = table("billing_mrr", *map(column, ("subscription_id", "account", "currency", "mrr")))

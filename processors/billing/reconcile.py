@@ -1,0 +1,80 @@
+"""Brings our rows into line with Stripe's lists, quietly, and goes on where an earlier reconcile was stopped.
+
+Each page is saved as its objects' events would save it. A dry run does the same, and then rolls back.
+"""
+
+import json
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import NamedTuple
+
+from sqlalchemy import Connection, delete, func, select
+
+from processors.billing import sync
+from processors.billing.ledger import locks
+from processors.billing.ledger.snapshot import Change, Touched
+from processors.billing.ledger.tables import billing_reconciled, upsert
+from processors.billing.stripe.listings import Listing, Listings, PricesOnce
+from processors.billing.stripe.payments import UnknownPrice
+from processors.billing.stripe.reader import Reader
+from processors.billing.telling.cause import Cause
+from processors.billing.telling.tell import tell
+from receiver.database.engine import database
+
+PAGE = 100
+RESUMED_WITHIN = timedelta(days=1)
+CAUSE = Cause("A reconcile with Stripe", "quiet")
+c = billing_reconciled.c
+
+
+class Compared(NamedTuple):
+    path: str
+    changes: list[Change]
+    problems: list[str]
+    last_id: str | None  # This is None once the list has been read to its end.
+
+
+def is_unfinished() -> bool:
+    with database().begin() as db:
+        if db.scalar(select(func.max(c.saved_at) > func.now() - RESUMED_WITHIN)):
+            return True
+    forget_progress()
+    return False
+
+
+def forget_progress() -> None:
+    with database().begin() as db:
+        db.execute(delete(billing_reconciled))
+
+
+def reconcile(listings: Listings, dry_run: bool) -> Iterator[Compared]:
+    """Yield each page once it has been saved."""
+    for listing in listings:
+        name = json.dumps([listing.path, listing.params, listings.orders, listings.invoices])
+        with database().connect() as db:
+            saved = None if dry_run else db.execute(select(c.last_id).where(c.listing == name)).first()
+        last_id, has_more = (saved.last_id, bool(saved.last_id)) if saved else (None, True)
+        while has_more:
+            with database().connect() as db:
+                page = _save_page(db, listing, last_id)
+                last_id, has_more = page.last_id, bool(page.last_id)
+                if not dry_run:
+                    upsert(db, billing_reconciled, [{"listing": name, "last_id": last_id, "saved_at": locks.now(db)}])
+                    db.commit()
+            yield page
+    if not dry_run:
+        forget_progress()
+
+
+def _save_page(db: Connection, listing: Listing, after: str | None) -> Compared:
+    reader, problems, touched = Reader(db, PricesOnce(tries=6), locks.now(db)), [], Touched()
+    page = reader.api.get(listing.path, limit=PAGE, **listing.params, **({"starting_after": after} if after else {}))
+    for listed in page["data"]:
+        try:
+            listing.add(reader, listed)
+        except UnknownPrice as error:
+            problems.append(f"{listed['id']}: {error}")
+    sync.save(db, reader.snapshot, CAUSE, touched)
+    tell(db, touched, CAUSE)
+    last_id = page["data"][-1]["id"] if page["has_more"] else None
+    return Compared(listing.path, list(touched.changes.values()), problems, last_id)

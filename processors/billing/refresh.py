@@ -1,0 +1,102 @@
+"""Reads products and prices again. Stripe sends no event when a feature is attached to a product or detached."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from itertools import islice
+
+from sqlalchemy import Connection, select
+
+from processors.billing import settings, sync
+from processors.billing.ledger import locks
+from processors.billing.ledger.catalogue import Entry, Product
+from processors.billing.ledger.snapshot import Snapshot
+from processors.billing.ledger.tables import billing_access, billing_products
+from processors.billing.stripe import products
+from processors.billing.stripe.client import Api, StripeRefused
+from processors.billing.telling.cause import Cause
+from receiver.database import timestamps
+from receiver.database.engine import database
+from receiver.payloads import Json
+
+API = Api(tries=6)
+# Checkout archives the product and the price that it makes for each `price_data`, so there can be one for every sale.
+# A refresh therefore takes only some of them. Their edits have events anyway.
+MOST_ARCHIVED_PRODUCTS = 10
+MOST_PAGES = 3
+c = billing_products.c
+
+
+def refresh_in_turn() -> None:
+    """Every worker calls this, and one of them refreshes in each BACKFILL_INTERVAL."""
+    config = settings.current()
+    if config.backfill_interval and config.key:
+        with database().begin() as db:
+            is_our_turn = timestamps.claim_period(db, "catalogue", config.backfill_interval)
+        if is_our_turn:
+            refresh()
+
+
+def refresh() -> None:
+    """Refresh the products that we know, and read those that are held and that we do not know."""
+    with database().connect() as db:
+        ids = _due(db)
+    if ids:
+        batches = (ids[start : start + 100] for start in range(0, len(ids), 100))
+        _store((API.get("products", ids=batch, limit=100)["data"] for batch in batches), MOST_PAGES, Cause("A refresh"))
+
+
+def read_all() -> int:
+    """Quietly store every product and price, and return the number of products."""
+    return _store(API.pages("products"), None, Cause("A reconcile", "quiet"))
+
+
+def _due(db: Connection) -> list[str]:
+    known = select(c.id).where(c.livemode == settings.current().live)
+    archived = known.where(~c.active).order_by(c.fetched_at).limit(MOST_ARCHIVED_PRODUCTS)
+    held = billing_access.c.product_id
+    unknown = select(held).where(held.is_not(None)).except_(known).limit(100 * MOST_PAGES)
+    return sorted({each for query in (known.where(c.active), archived, unknown) for each in db.scalars(query)})
+
+
+def _store(product_pages: Iterator[list[Json]], most_pages: int | None, cause: Cause) -> int:
+    count, has_entitlements = 0, _has_entitlements()
+    for began_at, page in _timed(product_pages):
+        with database().connect() as db:
+            stored = Product.among(db, (each["id"] for each in page))
+        read = []
+        for each in page:
+            features = products.read_entitlements(API, each["id"]) if has_entitlements else None
+            # What a key may no longer read is kept, so that editing the key takes no feature away from anyone.
+            if features is None and has_entitlements is not False and each["id"] in stored:
+                features = stored[each["id"]].entitlements
+            read.append(products.product(each, features or [], began_at))
+        _save(read, cause)
+        count += len(page)
+    for active in (True, False):
+        for began_at, page in _timed(islice(API.pages("prices", active=active), most_pages)):
+            _save([products.price(each, began_at) for each in page], cause)
+    return count
+
+
+def _save(entries: Sequence[Entry], cause: Cause) -> None:
+    with sync.changing(cause) as (db, touched):
+        sync.save(db, Snapshot(entries={each.id: each for each in entries}), cause, touched)
+
+
+def _has_entitlements() -> bool | None:
+    """Features cost a read for each product, which an account without any is spared. None means that we may not ask."""
+    try:
+        return bool(API.get("entitlements/features", limit=1)["data"])
+    except StripeRefused as error:
+        if error.status != 403:
+            raise
+        return None
+
+
+def _timed(pages: Iterator[list[Json]]) -> Iterator[tuple[datetime, list[Json]]]:
+    while True:
+        with database().connect() as db:
+            began_at = locks.now(db)
+        if (page := next(pages, None)) is None:
+            return
+        yield began_at, page

@@ -1,0 +1,116 @@
+"""The types of Stripe event that billing handles: what each is about, and what it may bring the app."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from processors.billing.ledger.records import Order
+from processors.billing.stripe.payments import prices_named
+from receiver.payloads import Json, dig
+
+THIN = "v1."  # The type of a thin event is its snapshot twin's type, after this prefix.
+SETTLED = ("order.paid", "order.failed")
+REFUNDED = ("order.failed", "refunded")
+
+
+class EventType(NamedTuple):
+    kind: str
+    # Any event may bring a fact of state, or `access.changed`. `telling/rules.py` says what these names add.
+    brings: tuple[str, ...] = ()
+    is_sale: bool = False  # An order that this event is about is new business, though we never saw it pending.
+    # Access goes wrong if the endpoint lacks this type. For any other, a backfill's delay is the only harm.
+    is_needed: bool = False
+    # Every renewal sends events that can tell us nothing. This tells one by its payload, and so spares the read.
+    is_needless: Callable[[Connection, Json], bool] = lambda db, data: False
+
+
+def _is_anothers_payment(db: Connection, data: Json) -> bool:
+    """Checkout's and an invoice's own events tell of their payments, apart from how an authorisation ends."""
+    intent = data["object"]
+    if "metadata" not in intent or prices_named(intent) or intent.get("capture_method") == "manual":
+        return False
+    known = Order.where(db, Order.table.c.payment_intent_id == intent["id"])
+    return not any(each.status == "pending" for each in known)
+
+
+def _is_renewal(db: Connection, data: Json) -> bool:
+    """Stripe charges a renewal at once, and the event of the outcome stores the invoice."""
+    how = (dig(data, "object.billing_reason"), dig(data, "object.collection_method"))
+    return how == ("subscription_cycle", "charge_automatically")
+
+
+def _is_step_of_renewal(db: Connection, data: Json) -> bool:
+    invoice = data["object"]
+    if invoice.get("pre_payment_credit_notes_amount") or invoice.get("post_payment_credit_notes_amount"):
+        return False
+    has_own_event = invoice.get("status") == "paid" or "status" in (data.get("previous_attributes") or {})
+    return invoice.get("status") == "draft" or (has_own_event and _is_renewal(db, data))
+
+
+def _pays_the_rest(db: Connection, data: Json) -> bool:
+    """An invoice's default payment asks for all that remains, so `invoice.paid` follows."""
+    return data["object"].get("is_default") is True
+
+
+def _changes_nothing_stored(db: Connection, data: Json) -> bool:
+    changed = data.get("previous_attributes")
+    return isinstance(changed, dict) and bool(changed) and not changed.keys() & {"email", "name", "metadata"}
+
+
+CHECKOUT = EventType("session", SETTLED, is_sale=True, is_needed=True)
+SUBSCRIPTION = EventType("subscription", is_needed=True)
+PAYING = EventType("payment_intent", SETTLED, is_sale=True, is_needless=_is_anothers_payment)
+# A declined card is not announced, because the buyer saw it and may try another.
+NOT_PAYING = PAYING._replace(is_sale=False)
+REFUND = EventType("refund", REFUNDED, is_needed=True)
+DISPUTE = EventType("dispute", ("dispute",), is_needed=True)
+
+TYPES: dict[str, EventType] = {
+    "checkout.session.completed": CHECKOUT,
+    "checkout.session.async_payment_succeeded": CHECKOUT,
+    "checkout.session.async_payment_failed": CHECKOUT,
+    "customer.subscription.created": SUBSCRIPTION,
+    "customer.subscription.updated": SUBSCRIPTION,
+    "customer.subscription.deleted": SUBSCRIPTION,
+    "customer.subscription.paused": SUBSCRIPTION,
+    "customer.subscription.resumed": SUBSCRIPTION,
+    "customer.subscription.trial_will_end": EventType("subscription", ("subscription.trial_ending",)),
+    "customer.created": EventType("customer"),
+    "customer.updated": EventType("customer", is_needed=True, is_needless=_changes_nothing_stored),
+    "customer.deleted": EventType("customer"),
+    "product.updated": EventType("product"),
+    "price.updated": EventType("price"),
+    "invoice.finalized": EventType("invoice", is_needless=_is_renewal),
+    "invoice.finalization_failed": EventType("invoice", ("unfinalised",)),
+    "invoice.updated": EventType("invoice", ("invoice.credited",), is_needless=_is_step_of_renewal),
+    "invoice.paid": EventType("invoice", ("invoice.paid", "invoice.credited"), is_needed=True),
+    "invoice.payment_failed": EventType("invoice", ("invoice.payment_failed", "bounce"), is_needed=True),
+    "invoice.payment_action_required": EventType("invoice", ("invoice.action_required",)),
+    "invoice.voided": EventType("invoice", ("bounce",)),
+    "invoice.marked_uncollectible": EventType("invoice"),
+    "invoice_payment.paid": EventType("invoice_payment", is_needless=_pays_the_rest),
+    "credit_note.created": EventType("credit_note", ("invoice.credited",)),
+    "credit_note.voided": EventType("credit_note", ("invoice.credited",)),
+    "payment_intent.succeeded": PAYING,
+    # This is the only event of a renewal that waits for a bank debit, so it is always read.
+    "payment_intent.processing": EventType("payment_intent", SETTLED, is_sale=True),
+    "payment_intent.amount_capturable_updated": PAYING,
+    "payment_intent.payment_failed": NOT_PAYING,
+    "payment_intent.canceled": NOT_PAYING,
+    # Checkout has no event for a capture, or for an authorisation that runs out.
+    "charge.captured": EventType("charge", SETTLED, is_needed=True),
+    "charge.expired": EventType("charge", SETTLED),
+    "charge.refunded": EventType("charge", REFUNDED, is_needed=True),
+    "charge.refund.updated": REFUND,
+    "refund.created": REFUND,
+    "refund.updated": REFUND,
+    "refund.failed": REFUND,
+    "charge.dispute.created": DISPUTE,
+    "charge.dispute.updated": DISPUTE,
+    "charge.dispute.closed": DISPUTE,
+}
+
+
+def is_needed(event_type: str) -> bool:
+    return event_type in TYPES and TYPES[event_type].is_needed

@@ -1,0 +1,63 @@
+"""`POST /api/sync` becomes an event of our own, so that it is locked, fetched and retried like any other."""
+
+import uuid
+from datetime import timedelta
+
+from sqlalchemy import Connection, Select, select, update
+
+from processors.billing import sync
+from processors.billing.ledger import store
+from processors.billing.ledger.records import Invoice, Owned
+from processors.billing.ledger.snapshot import Ref, Touched
+from processors.billing.stripe import fetch, watches
+from processors.billing.stripe.client import Api, StripeRefused
+from processors.billing.telling.cause import Cause
+from receiver import events, payloads
+from receiver.events import EventId, NewEvent
+from receiver.events.attempts import Claim
+from receiver.events.tables import webhook_events
+from receiver.payloads import Json
+
+TYPE = "sync.now"
+# An event with one of these origins reaches none of the owner's processors. A web process that is still running during
+# a deploy stores the second.
+ORIGINS = ("sync", "link")
+FRESH = timedelta(days=1)  # A Checkout Session can be paid for this long after it was made.
+BRINGS = ("order.paid", "order.failed", "invoice.paid")
+
+
+def request(db: Connection, object_id: str) -> EventId:
+    payload, refs = payloads.dumps({"data": {"object": {"id": object_id}}}), payloads.dumps([object_id])
+    event = NewEvent("stripe", f"sync_{uuid.uuid4().hex}", TYPE, payload, refs=refs, origin=ORIGINS[0])
+    events.insert(db, [event])
+    return event.pk
+
+
+def reply_to(key: EventId) -> Select[Json | None]:
+    return select(events.c.payload["reply"]).where(events.c.provider == key.provider, events.c.id == key.id)
+
+
+def serve(claim: Claim, db: Connection) -> list[EventId]:
+    if not (ref := fetch.ref_named(claim.payload["data"]["object"]["id"])):
+        return []
+    # Anyone can open an old success page again, and that sale may have been fulfilled before our time.
+    since = max(watches.selling_since(db), claim.received_at - FRESH)
+    cause = Cause(
+        "The buyer's success page", "quiet" if claim.quiet else "tells", ref, brings=BRINGS, sales_since=since
+    )
+    try:
+        touched, facts = sync.sync(db, Api(), ref, cause)
+        reply: Json = {"found": True, "account": _account(db, ref, touched)}
+    except StripeRefused as error:
+        if not error.lacks(ref.id):
+            raise
+        facts, reply = [], {"found": False}
+    this = (events.c.provider == claim.provider) & (events.c.id == claim.id)
+    db.execute(update(webhook_events).where(this).values(payload=claim.payload | {"reply": reply}))
+    return facts
+
+
+def _account(db: Connection, ref: Ref, touched: Touched) -> str | None:
+    invoices = (each.row for each in touched.changes.values() if isinstance(each.row, Invoice))
+    found = store.find(db, ref) or next(invoices, None)
+    return found.account if isinstance(found, Owned) else touched.snapshot.named_account

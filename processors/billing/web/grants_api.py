@@ -1,0 +1,66 @@
+"""The routes that write grants. They have a token of their own, so that an app which only reads cannot give access."""
+
+import msgspec
+from flask import Blueprint, Response, request
+
+from processors.billing import grants, settings, sync
+from processors.billing.access import body
+from processors.billing.access import grants as stored_grants
+from processors.billing.access.decisions import Refused
+from processors.billing.stripe.client import Api, StripeKeyMissing, StripeRefused, StripeUnavailable
+from processors.billing.telling.cause import Cause
+from processors.billing.web.api import Problem, reply
+from receiver.admin import guards
+from receiver.database import quick_reads
+from receiver.errors import Postponed
+from receiver.payloads import storable
+
+blueprint = Blueprint("grants_api", __name__)
+CAUSE = Cause("The grants API")
+MAX_BODY = 2**18
+
+
+@blueprint.before_request
+def require_write_token() -> None:
+    guards.require_bearer("API_WRITE_TOKEN", settings.current().api_write_token)
+    guards.require_postgres()
+
+
+@blueprint.put("/api/grants/<path:id>", merge_slashes=False)
+def put(id: str) -> Response:
+    request.max_content_length = MAX_BODY
+    terms = stored_grants.checked_terms(msgspec.json.decode(request.get_data()))
+    with sync.changing(CAUSE) as (db, touched):
+        grants.put(db, touched, Api(tries=1, timeout=5), id, terms)
+    return reply(quick_reads.run(lambda db: body.of(db, terms.account)))
+
+
+@blueprint.delete("/api/grants/<path:id>", merge_slashes=False)
+def delete(id: str) -> Response:
+    with sync.changing(CAUSE) as (db, touched):
+        account = stored_grants.end(db, touched, storable(id))
+    return reply(quick_reads.run(lambda db: body.of(db, account)) if account else body.made_of(None))
+
+
+@blueprint.errorhandler(msgspec.DecodeError)
+@blueprint.errorhandler(UnicodeDecodeError)
+def not_json(error: ValueError) -> Response:
+    return reply(Problem(f"The body must be a JSON object. {error}"), 400)
+
+
+@blueprint.errorhandler(Refused)
+def refused(error: Refused) -> Response:
+    return reply(Problem(str(error), error.field), 400)
+
+
+@blueprint.errorhandler(StripeKeyMissing)
+def lacks_a_key(error: StripeKeyMissing) -> Response:
+    return reply(Problem(f"{error} Give `features` alone.", "what"), 400)
+
+
+@blueprint.errorhandler(StripeRefused)
+@blueprint.errorhandler(Postponed)
+def unavailable(error: StripeRefused | StripeUnavailable) -> Response:
+    response = reply(Problem(str(error)), 503)
+    response.headers["Retry-After"] = "5"
+    return response

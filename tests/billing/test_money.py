@@ -1,0 +1,153 @@
+"""Credit notes, part payments, partial captures and setup fees, and the views that sum money."""
+
+import time
+
+import pytest
+
+from processors.billing.stripe import convert
+from processors.billing.stripe.products import price as price_of
+from processors.billing.telling import alerts
+from tests.harness.billing import COMPLETED, UPDATED, bought, facts, plan_price, staged, status, subscribed
+
+NOTE = "credit_note.created"
+
+
+def billed(local, amount=1000):
+    price = local.stripe.price(amount)
+    customer = local.stripe.customer()
+    return local.stripe.invoice(customer, prices=[price], metadata={"account": "ann"}), {price["product"]}
+
+
+def revenue(local):
+    (row,) = local.sql("SELECT sum(amount_received) AS received, sum(amount_kept) AS kept FROM billing_revenue")
+    return row["received"], row["kept"]
+
+
+def test_a_fee_on_the_plans_own_product_ends_with_the_plan_also_after_a_change_of_plan(local):
+    plan = subscribed(local, "ann", prices=[price := plan_price(local)])
+    invoice = local.stripe.invoice(plan, prices=[local.stripe.price(product=local.stripe[price["product"]])])
+    for line in local.stripe.children(invoice, "lines"):
+        if line["parent"]["type"] == "subscription_item_details":
+            line["invoice"] = None
+    local.stripe.pay(invoice)
+    local.happen("invoice.paid", invoice)
+    plan.items[0]["price"] = basic = local.stripe.price(recurring=True)
+    local.happen(UPDATED, plan.subscription)
+    assert local.access("ann") == {basic["product"]} and "a fee of a plan" in local.flask("access", "ann")
+
+
+def test_an_invoice_that_is_written_off_sells_nothing(local):
+    invoice, _ = billed(local)
+    for told in ((NOTE, local.stripe.credit(invoice)), ("invoice.updated", invoice), ("invoice.paid", invoice)):
+        local.happen(*told)
+    assert (local.access("ann"), facts(local, "invoice.paid"), len(facts(local, "invoice.credited"))) == (set(), [], 1)
+    assert revenue(local) == (None, None)
+
+
+@pytest.mark.parametrize(("way", "received"), [("pay_from_balance", None), ("pay_out_of_band", 1000)])
+def test_an_invoice_that_the_balance_or_a_cheque_paid_still_sells(local, way, received):
+    invoice, products = billed(local)
+    getattr(local.stripe, way)(invoice)
+    local.happen("invoice.paid", invoice)
+    assert (local.access("ann"), len(facts(local, "invoice.paid")), revenue(local)[0]) == (products, 1, received)
+
+
+@pytest.mark.parametrize("denied", [set(), {"/v1/credit_notes"}])
+def test_a_credit_notes_own_refund_counts_once_and_access_ends_when_all_is_given_back(local, denied):
+    invoice, products = billed(local)
+    local.stripe.denied = denied
+    local.stripe.pay(invoice)
+    local.happen("invoice.paid", invoice)
+    local.happen(NOTE, local.stripe.credit(invoice, 600, refund=600))
+    assert (local.access("ann"), facts(local, "invoice.credited")) == (products, [])
+    local.happen(NOTE, local.stripe.credit(invoice, 400))
+    (fact,) = facts(local, "invoice.credited")
+    assert (local.access("ann"), fact["amount_refunded"], fact["amount_credited"]) == (set(), 600, 400)
+
+
+def test_a_part_payment_and_a_renewal_that_waits_for_a_debit_are_stored(local):
+    invoice, _ = billed(local)
+    local.stripe.pay_part(invoice, 400)
+    local.happen("invoice.updated", invoice)
+    assert (local.row("billing_invoices", invoice["id"])["amount_remaining"], revenue(local)) == (600, (400, 400))
+    renewal = local.stripe.invoice(subscribed(local, "bob"))
+    local.happen("payment_intent.processing", local.stripe.debit(renewal))
+    assert local.row("billing_invoices", renewal["id"])["status"] == "open"
+
+
+@pytest.mark.parametrize("denied", [set(), {"/v1/balance_transactions"}])
+def test_the_rest_of_a_partial_capture_is_no_refund(local, denied):
+    order, local.stripe.denied = bought(local, "ann", amount=3000, manual=True), denied
+    release = local.stripe.capture(order.intent, 1000, by_refund=True)
+    for told in (("refund.created", release), ("charge.refunded", order.charge), ("charge.captured", order.charge)):
+        local.happen(*told)
+    assert (status(local, order), revenue(local), local.access("ann")) == ("paid", (1000, 1000), order.products)
+    assert (len(facts(local, "order.paid")), facts(local, "order.refunded")) == (1, [])
+
+
+def test_revenue_counts_a_checkout_with_an_invoice_once_and_takes_off_refunds_and_lost_disputes(local):
+    order, other = bought(local, "ann", amount=2000, invoiced=True), bought(local, "ann", amount=500)
+    local.happen("invoice.paid", order.invoice)
+    local.happen("refund.created", local.stripe.refund(order.charge, 300))
+    local.happen("charge.dispute.created", dispute := local.stripe.dispute(other.charge))
+    assert revenue(local) == (2500, 2200)
+    dispute["status"] = "lost"
+    local.happen("charge.dispute.closed", dispute)
+    assert revenue(local) == (2500, 1700)
+
+
+@pytest.mark.parametrize(
+    ("interval", "count", "more", "monthly"),
+    [
+        ("month", 3, {}, 4000),
+        ("year", 1, {"discount_amounts": [{"amount": 6000}]}, 500),
+        ("week", 1, {}, 52000),
+        ("month", 1, {"taxes": [{"amount": 2000, "tax_behavior": "inclusive"}]}, 10000),
+        ("month", 1, {"taxes": [{"amount": 2000, "tax_behavior": "exclusive"}]}, 12000),
+        ("month", 1, {"parent": {"subscription_item_details": {"proration": True}}}, None),
+    ],
+)
+def test_what_a_line_of_12000_comes_to_in_a_month(interval, count, more, monthly):
+    price = price_of({"id": "p", "product": "x", "recurring": {"interval": interval, "interval_count": count}}, None)
+    line = {"amount": 12000, "pricing": {"price_details": {"price": "p"}}}
+    line |= {"parent": {"subscription_item_details": {"proration": False}}} | more
+    assert convert.monthly_amount([line], {"p": price}) == monthly
+
+
+def test_mrr_has_the_subscriptions_that_are_being_collected(local):
+    price = local.stripe.price(12000, recurring=True, interval="year")
+    states = {"paying": {}, "gone": {"status": "canceled"}, "paused": {"pause_collection": {"behavior": "void"}}}
+    for account, fields in states.items():
+        local.happen("invoice.paid", subscribed(local, account, prices=[price], invoiced=True, **fields).invoice)
+    subscribed(local, "unread")
+    assert {row["account"]: row["mrr"] for row in local.sql("SELECT * FROM billing_mrr")} == {
+        "paying": 1000,
+        "unread": None,
+    }
+
+
+def test_a_renewal_that_cannot_be_finalised_or_is_paid_too_late_alerts_with_its_subscription(local):
+    plan = subscribed(local, "ann")
+    draft = local.stripe.invoice(
+        plan, status="draft", last_finalization_error={"code": "customer_tax_location_invalid"}
+    )
+    local.happen("invoice.finalization_failed", draft)
+    late = local.stripe.invoice(plan, created=int(time.time()) - 100)
+    plan.subscription.update(status="canceled", ended_at=int(time.time()) - 50)
+    local.stripe.pay(late)
+    local.happen("invoice.paid", late)
+    assert [each["title"] for each in staged(local, "alert")] == [
+        f"Invoice not finalised: {plan.id}",
+        f"Paid after its end: {plan.id}",
+    ]
+
+
+def test_purchases_with_features_and_no_account_alert_once_a_day(local):
+    local.happen(COMPLETED, local.stripe.order(None).session)
+    alerts.look_for_unlinked(after=0)
+    assert staged(local, "alert") == []
+    subscribed(local, None, prices=[plan_price(local)])
+    for seconds in (0, 3600, 86400):
+        local.age_marks(seconds)
+        alerts.look_for_unlinked(after=0)
+    assert [each["title"] for each in staged(local, "alert")] == ["Purchases have no account"] * 2
