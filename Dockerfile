@@ -6,10 +6,10 @@ COPY requirements.txt ./
 RUN pip install --no-cache-dir --requirement requirements.txt
 # This takes your processors too, if they are at the project's root.
 COPY . ./
-RUN chmod -R a+rX . && useradd --uid 10001 --create-home receiver
+RUN chmod -R a+rX . && useradd --uid 10001 --create-home receiver && install -d -o 10001 -m 700 /spool
 
 USER 10001
-ENV PORT=8000 PYTHONUNBUFFERED=1
+ENV SPOOL_DIR=/spool PORT=8000 PYTHONUNBUFFERED=1
 EXPOSE 8000
 ENTRYPOINT ["python", "-m", "receiver.console"]
 CMD ["web"]

@@ -26,6 +26,7 @@ services:
     <<: *process
     command: web
     ports: ["127.0.0.1:8000:8000"]
+    volumes: ["spool:/spool"] # Deliveries wait here while Postgres is away.
     healthcheck:
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/healthz')"]
 
@@ -53,3 +54,4 @@ services:
 
 volumes:
   postgres:
+  spool:

@@ -2,6 +2,8 @@
 -- [public] marks what your app may read: docs/reference.md lists the columns. Only this service writes any of it.
 
 
+CREATE SEQUENCE webhook_events_number;
+
 -- [public] Every event that was verified. `due_at` alone schedules a row:
 --   pending or retrying while due_at is set, processed once processed_at is, dead when neither is.
 --   A dead row whose error_kind is `held` has never run: an earlier event has its id. A processed one whose
@@ -30,21 +32,22 @@ CREATE TABLE webhook_events (
     failures     jsonb,             -- the last twenty failed attempts
     earlier_runs jsonb,             -- how the last twenty runs had ended when a person retried the event
     waiting_for  text,              -- what it was postponed for without spending an attempt, such as Stripe
-    waiting_since timestamptz,      -- when it was first postponed; three days later it is dead
-    outages      integer NOT NULL DEFAULT 0,        -- attempts that version 0.1.0 spent on an outage; they are given back
-    revived      boolean NOT NULL DEFAULT false,    -- only version 0.1.0 uses it
+    postponed_at timestamptz,       -- when it was first postponed; three days later it is dead
     reported     boolean NOT NULL DEFAULT true,     -- false while its death waits for a summary alert
     digest       bytea,             -- once pruned, a hash of the body, to compare a later delivery of the id with
+    number       bigint DEFAULT nextval('webhook_events_number'),  -- the order of arrival, and then its place in its line
+    key          text,              -- a hash of the processors' key; null until a worker has worked it out
     PRIMARY KEY (id, provider),     -- id first, so that the same index finds an event by id alone
     CONSTRAINT webhook_events_done_is_not_due CHECK (due_at IS NULL OR processed_at IS NULL),
     CONSTRAINT webhook_events_pruned_is_done CHECK (pruned_at IS NULL OR processed_at IS NOT NULL)
 );
 -- Where Postgres has lz4, the migration also chooses it for payload and raw_body.
 
--- The first three hold only unfinished rows, so the sweep costs the same however many events are stored.
+-- The first four hold only unfinished rows, so the sweep costs the same however many events are stored.
 CREATE INDEX webhook_events_due ON webhook_events (due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX webhook_events_turns ON webhook_events
     (provider, event_type, (due_at = received_at AND origin = 'delivery'), due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX webhook_events_lines ON webhook_events (provider, key, number) WHERE due_at IS NOT NULL;
 CREATE INDEX webhook_events_dead ON webhook_events (received_at) WHERE due_at IS NULL AND processed_at IS NULL;
 CREATE INDEX webhook_events_received ON webhook_events (received_at);
 CREATE INDEX webhook_events_source ON webhook_events (provider, received_at);
@@ -52,11 +55,11 @@ CREATE INDEX webhook_events_type ON webhook_events (event_type, provider, receiv
 CREATE INDEX webhook_events_missed ON webhook_events (received_at) WHERE origin = 'backfill' AND NOT quiet;
 CREATE INDEX webhook_events_refs ON webhook_events USING gin (refs jsonb_path_ops) WHERE refs IS NOT NULL;
 
--- Where a provider signs a random token and not the event, the one body that each token has vouched for.
+-- A signed value that may come with one thing only: a token with one body, or a body with one id.
 CREATE TABLE webhook_nonces (
     provider   text,
     nonce      text,
-    digest     bytea NOT NULL,       -- the SHA-256 of that body
+    digest     bytea NOT NULL,       -- the SHA-256 of that body, or that id
     expires_at timestamptz NOT NULL, -- by then the signature is too old to be accepted, and the row is deleted
     PRIMARY KEY (provider, nonce)
 );
@@ -77,9 +80,11 @@ CREATE TABLE webhook_outbox (
     attempts   integer NOT NULL DEFAULT 0,
     last_error text,
     retried_at timestamptz,         -- when a person last started its tries anew
+    lane       text NOT NULL DEFAULT '', -- the event's type, or one for all of a replay. A target's lanes take turns
     CONSTRAINT webhook_outbox_sent_is_not_due CHECK (due_at IS NULL OR sent_at IS NULL)
 );
 CREATE INDEX webhook_outbox_due ON webhook_outbox (channel, target, due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX webhook_outbox_lanes ON webhook_outbox (channel, target, lane, due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX webhook_outbox_unsent ON webhook_outbox (created_at) WHERE sent_at IS NULL;
 CREATE INDEX webhook_outbox_created ON webhook_outbox (created_at);
 CREATE INDEX webhook_outbox_event ON webhook_outbox (event_id);

@@ -32,6 +32,7 @@ def rig(**settings: str) -> Iterator[Rig]:
             "STRIPE_SECRET_KEY": API_KEY,
             "STRIPE_WEBHOOK_SECRET": STRIPE_SECRET,
             "PAYMENTS_WEBHOOK_SECRET": "the-payments-secret-of-the-benchmarks",
+            "GITHUB_WEBHOOK_SECRET": "the-github-secret-of-the-benchmarks",
             "BACKFILL_INTERVAL": "0",
             "PROCESSORS": "bench.work",
         }

@@ -1,13 +1,10 @@
 """Measures what each shortcut in the code gains. One that gains less than a tenth is not worth its lines."""
 
-import shlex
 import statistics
-import time
 from collections import Counter
 from collections.abc import Iterator
 
-from bench import load
-from bench.contenders import drain, running
+from bench.contenders import drain
 from bench.rig import rig
 from bench.situations import Line, store_due
 
@@ -26,20 +23,3 @@ def statements(events: int = 8000) -> Iterator[Line]:
         for offset, name in enumerate(VARIANTS[1:], 1):
             gain = statistics.median(slots[start] / max(slots[start + offset], 1) for start in starts)
             yield f"Drain with `{name}`, {where}", f"{gain:.2f} times that without, over {len(starts)} rounds"
-
-
-def batching(events: int = 1000, rounds: int = 3) -> Iterator[Line]:
-    with rig() as parts, running(parts.service, "worker"):
-        service, sample = parts.service, load.sample_event(parts.stripe)
-        unbatched = shlex.join(service.commands["web"]).replace("wsgi:app", "bench.unbatched:app")
-
-        def rate(command: str | None) -> float:
-            with running(service, "web", command):
-                load.post(service.port, sample, most=100)  # This warms it up.
-                began = time.monotonic()
-                load.post(service.port, sample, most=events)
-                service.settled(120)
-                return events / (time.monotonic() - began)
-
-        gain = statistics.median(rate(None) / rate(unbatched) for _ in range(rounds))
-    yield "Receiving and processing with up to fifty ids in a job", f"{gain:.2f} times that with one"

@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Iterator
+from itertools import pairwise
 
 import psutil
 
@@ -17,6 +18,11 @@ STRIPE_LATENCY = 0.2
 DUE = """
     INSERT INTO webhook_events (provider, id, event_type, payload, raw_body, refs, due_at)
     SELECT 'stripe', 'evt_' || gen_random_uuid(), 'benchmark.ran', %s::jsonb, %s, jsonb_build_array('sub_' || n), now()
+    FROM generate_series(1, %s) n
+"""
+KEYED = """
+    INSERT INTO webhook_events (provider, id, event_type, payload, due_at)
+    SELECT 'payments', n, 'keyed', jsonb_build_object('line', {line}, 'takes', 0, 'fails_once', false), now()
     FROM generate_series(1, %s) n
 """
 STORED = """
@@ -126,3 +132,21 @@ def large_table(stored: int = 1_000_000, rounds: int = 3) -> Iterator[Line]:
 
 def _rates(parts: Rig) -> tuple[float, float]:
     return ingest(parts, OURS, seconds=4).rate, drain(parts.service)
+
+
+def keys(rounds: int = 3) -> Iterator[Line]:
+    def rate(count: int, line: str) -> float:
+        with rig() as parts:
+            parts.service.sql(KEYED.format(line=line), count)
+            return drain(parts.service)
+
+    ratios = [rate(10_000, "1") / rate(1000, "1") for _ in range(rounds)]
+    yield "Drain of a line of 10,000 on one key", f"{statistics.median(ratios):.2f} times that of a line of 1,000"
+    with rig() as parts:
+        parts.service.sql(KEYED.format(line="1"), 1000)
+        drain(parts.service)
+        ends = [row["processed_at"] for row in parts.service.sql("SELECT * FROM webhook_events ORDER BY number")]
+    gaps = [(later - earlier).total_seconds() * 1000 for earlier, later in pairwise(ends)]
+    yield "From the end of one event of a line to the end of the next", f"median {statistics.median(gaps):.1f} ms"
+    ratios = [rate(3000, "n") / rate(3000, "NULL") for _ in range(rounds)]
+    yield "Drain with a key for each event", f"{statistics.median(ratios):.2f} times that with a key of `None`"

@@ -50,11 +50,12 @@ class Deliveries:
 
 
 def send(service: Deployment, deliveries: Deliveries, ended: threading.Event) -> None:
-    """Send each event until it is acknowledged."""
+    """Send each event until it is acknowledged. GitHub's is never sent again once a web process has answered it."""
     while event := deliveries.take():
         while not ended.is_set():
             with contextlib.suppress(requests.RequestException):
-                if service.send(event.source, event.body).text == '{"accepted": true}':
+                reply = service.send(event.source, event.body, event.body["id"], "push")
+                if event.source == "github" or reply.text == '{"accepted": true}':
                     break
             time.sleep(0.2)
 
@@ -93,6 +94,7 @@ def make_read_only(parts: Rig, seconds: float) -> None:
 
 
 def wait_until_quiet(service: Deployment) -> None:
+    time.sleep(3)  # A web process looks at its spool every two seconds.
     left, since = None, time.monotonic()
     while left != 0 and time.monotonic() < since + STALLED_AFTER:
         time.sleep(1)
@@ -126,6 +128,7 @@ def main(events: int, seed: int, pause: float, no_sweep: bool) -> None:
         for sender in senders:
             sender.result()
         wait_until_quiet(service)
+        out_of_order = story.out_of_order(service)
         lost, doubled = story.lost_and_doubled(service)
         unprocessed, differences = (
             service.count("webhook_events WHERE processed_at IS NULL"),
@@ -134,6 +137,7 @@ def main(events: int, seed: int, pause: float, no_sweep: bool) -> None:
     click.echo("\n".join([*differences[:20], f"faults: {', '.join(f'{each} {faults[each]}' for each in FAULTS)}"]))
     click.echo(f"orders={len(story.orders)} subscriptions={len(story.subscriptions)} invoices={len(story.invoices)}")
     counts = {"unprocessed": unprocessed, "lost": lost, "doubled": doubled, "differing": len(differences)}
+    counts["out_of_order"] = out_of_order
     click.echo(f"acknowledged={deliveries.new} " + " ".join(f"{name}={count}" for name, count in counts.items()))
     if any(counts.values()):
         raise SystemExit(1)

@@ -64,7 +64,7 @@ PARTS: dict[str, Callable[[], Iterator[Line]]] = {
     "long-backlog": situations.long_backlog,
     "storage": storage.per_renewal,
     "statements": shortcuts.statements,
-    "batching": shortcuts.batching,
+    "keys": situations.keys,
 }
 
 

@@ -80,6 +80,10 @@ class Story:
     def _job(self) -> Planned:
         self.jobs.append(id := f"evt_{len(self.jobs)}")
         work = {"takes": self.chance.choice([0] * 19 + [0.05]), "fails_once": self.chance.random() < 0.02}
+        if self.chance.random() < 0.05:
+            return Planned("github", {"id": id})
+        if self.chance.random() < 0.1:
+            return Planned("payments", {"id": id, "type": "keyed", "line": self.chance.randrange(50), **work})
         return Planned("payments", {"id": id, "type": "soak", **work})
 
     def lost_and_doubled(self, database: Database) -> tuple[int, int]:
@@ -88,6 +92,12 @@ class Story:
         fulfilled = [order.id for order in self.orders if not self.charges[order.id]["refunded"]]
         paid = [invoice["id"] for invoice in self.invoices if invoice["status"] == "paid"]
         return len({*self.jobs, *fulfilled, *paid} - effects.keys()), sum(times > 1 for times in effects.values())
+
+    def out_of_order(self, database: Database) -> int:
+        """Count the keyed events that ended before one that was ahead of them in their line."""
+        lines = """(SELECT processed_at < lag(processed_at) OVER (PARTITION BY key ORDER BY number) AS is_early
+                    FROM webhook_events WHERE event_type = 'keyed') AS lines"""
+        return database.count(f"{lines} WHERE is_early")
 
     def differences(self, database: Database) -> list[str]:
         """Compare billing's tables with the stand-in, in both directions."""

@@ -25,3 +25,13 @@ def record_unsteadily(event: Event, db: Connection) -> None:
 @on("billing", "order.paid", "invoice.paid")
 def fulfil(fact: Event, db: Connection) -> None:
     db.execute(RECORD, {"id": fact.payload["data"]["id"]})
+
+
+@on("payments", "keyed", key=lambda event: event.payload["line"])
+def record_in_order(event: Event, db: Connection) -> None:
+    record_unsteadily(event, db)
+
+
+@on("github", "push")
+def record_push(event: Event, db: Connection) -> None:
+    record(event, db)

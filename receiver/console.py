@@ -1,6 +1,7 @@
 """`webhook-receiver COMMAND`: the `flask` commands, and the Procfile's processes, from any folder."""
 
 import importlib
+import os
 import sys
 from pathlib import Path
 
@@ -26,6 +27,8 @@ def create_app() -> Flask:
 @click.pass_obj
 def web(app: Flask, arguments: tuple[str, ...]) -> None:
     """Receive webhooks, on $PORT. Further arguments go to gunicorn."""
+    if not os.environ.get("WEB_CONCURRENCY", "").strip():  # Gunicorn fails on an empty one as it is imported.
+        os.environ.pop("WEB_CONCURRENCY", None)
     from gunicorn.app.wsgiapp import WSGIApplication
 
     sys.argv = ["gunicorn", "--config", "python:receiver.ingest.gunicorn_config", *arguments, "webhook-receiver"]

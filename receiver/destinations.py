@@ -12,7 +12,7 @@ from typing import NamedTuple
 from receiver import sources, times
 from receiver.env import Reader
 
-# The outbox stores a destination's messages under one of these targets. The first release reads them too.
+# The outbox stores a destination's messages under one of these targets.
 CALLBACK = "callback"
 FORWARD = "forward to "
 CONCURRENCY, TIMEOUT, RETRY_FOR = 4, 15, 86400
@@ -47,7 +47,7 @@ class Destination:
 
     @property
     def is_callback(self) -> bool:
-        """A fact goes to `CALLBACK_URL` as it is announced, and without the headers of a forward."""
+        """A fact goes to `CALLBACK_URL` without the headers of a forward."""
         return self.variable == "CALLBACK_URL"
 
 

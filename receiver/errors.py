@@ -1,7 +1,10 @@
 """The errors that steer retries, and how any error is written down."""
 
+import math
 import sysconfig
 import traceback
+from contextlib import suppress
+from datetime import timedelta
 from pathlib import Path
 
 from sqlalchemy.exc import DBAPIError
@@ -16,6 +19,20 @@ class DoNotRetry(Exception):
     """For a processor to raise when no retry can help. The event is dead at once, and an alert goes out."""
 
 
+class RetryLater(Exception):
+    """For a processor to raise when the event is not at fault. The attempt is rolled back, and does not count.
+
+    The event comes back `after` so many seconds, or else after waits that double from 2 s to 5 minutes.
+    """
+
+    def __init__(self, reason: str = "", after: float | str | timedelta | None = None) -> None:
+        super().__init__(reason)
+        self.after: float | None = None
+        with suppress(TypeError, ValueError):  # A Retry-After header may be missing, or may hold a date.
+            seconds = after.total_seconds() if isinstance(after, timedelta) else float(after or math.nan)
+            self.after = seconds if seconds > 0 else None
+
+
 class Postponed(Exception):
     """The work lacks something, through no fault of the event's. The event waits, and spends no attempt.
 
@@ -26,6 +43,14 @@ class Postponed(Exception):
     def __init__(self, waiting_for: str, message: str, seconds: float | None = None) -> None:
         super().__init__(message)
         self.waiting_for, self.seconds = waiting_for, seconds
+
+
+class Refusal(Exception):
+    """A request cannot be taken now, or at all. The reason is logged."""
+
+    def __init__(self, status: int, reason: str) -> None:
+        super().__init__(reason)
+        self.status = status
 
 
 def name(error: BaseException) -> str:

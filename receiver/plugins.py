@@ -3,6 +3,7 @@
 There is one plugin. `processors.billing.install` describes it, and so names the function behind each field here.
 """
 
+import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
@@ -12,7 +13,7 @@ from flask import Blueprint
 from markupsafe import Markup
 from sqlalchemy import Connection
 
-from receiver import settings
+from receiver import errors, logs, settings
 from receiver.env import SettingsError
 from receiver.events import EventId
 from receiver.events.attempts import Claim
@@ -46,10 +47,25 @@ class Plan:
 
 
 class PeriodicTask(NamedTuple):
-    """Every worker repeats this. A task that only one of them should do asks `timestamps.claim_period` first."""
+    """A task that only one process should do asks `timestamps.claim_period` first."""
 
     run: Callable[[], object]
     pause: Callable[[], float]
+
+    def start(self, stopping: threading.Event) -> None:
+        threading.Thread(target=self._repeat, args=(stopping,), daemon=True).start()
+
+    def _repeat(self, stopping: threading.Event) -> None:
+        last_failure = None
+        while not stopping.is_set():
+            try:
+                self.run()
+                last_failure = None
+            except Exception as error:
+                if (failure := errors.kind(error)) != last_failure:  # An outage is logged once, not at every try.
+                    logs.error("task_failed", task=f"{self.run.__module__}.{self.run.__name__}", error=error)
+                last_failure = failure
+            stopping.wait(self.pause())
 
 
 class Finding(NamedTuple):

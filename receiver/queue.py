@@ -1,4 +1,4 @@
-"""The RQ queue. A job holds only ids, so losing one costs no more than the wait for the next sweep."""
+"""The RQ queue. A job holds one id, so losing one costs no more than the wait for the next sweep."""
 
 import math
 from collections.abc import Sequence
@@ -16,20 +16,20 @@ from receiver.events import EventId
 NAME = "webhooks"
 JOB = "receiver.jobs.job.process"  # RQ calls this function in a worker, so the web process need not import it.
 # The watchdog limits each attempt, so RQ's own timeout is off. Results and failures are in Postgres.
-OPTIONS: dict[str, Any] = {"job_timeout": -1, "result_ttl": 0, "failure_ttl": 3600, "description": "events"}
-FEW = 10  # Up to this many events are worth a job of their own.
+OPTIONS: dict[str, Any] = {"job_timeout": -1, "result_ttl": 0, "failure_ttl": 3600, "description": "event"}
+FEW = 10  # Each job is followed by a sweep, so with this many waiting, another would wake no further process.
 
 
 def queue() -> Queue:
     return Queue(NAME, connection=redis(), serializer=JSONSerializer)
 
 
-def enqueue(keys: Sequence[EventId], at_front: bool = False) -> None:
-    queue().enqueue(JOB, list(keys), at_front=at_front, **OPTIONS)
+def enqueue(key: EventId, at_front: bool = False) -> None:
+    queue().enqueue(JOB, *key, at_front=at_front, **OPTIONS)
 
 
 def enqueue_in(wait: float, key: EventId) -> None:
-    queue().enqueue_in(timedelta(seconds=whole_seconds(wait)), JOB, [key], **OPTIONS)
+    queue().enqueue_in(timedelta(seconds=whole_seconds(wait)), JOB, *key, **OPTIONS)
 
 
 def whole_seconds(wait: float) -> int:
@@ -37,8 +37,13 @@ def whole_seconds(wait: float) -> int:
     return math.ceil(wait) + 1
 
 
-def enqueue_if_few(keys: Sequence[EventId]) -> None:
-    """Hurry a few events along. More than a few are left to the next sweep."""
-    if 0 < len(keys) <= FEW:
-        with suppress(RedisError):
-            enqueue(keys)
+def top_up(keys: Sequence[EventId]) -> None:
+    """Queue these events while the queue is short. The sweeps that follow its jobs take the rest."""
+    for key in keys[: max(FEW - queue().count, 0)] if keys else ():
+        enqueue(key)
+
+
+def hurry(keys: Sequence[EventId]) -> None:
+    """Do as `top_up` does. Without Redis the events wait for the next sweep."""
+    with suppress(RedisError):
+        top_up(keys)

@@ -31,6 +31,7 @@ class Settings:
     worker_concurrency: int
     prune_after_days: int
     max_body_bytes: int
+    spool_dir: str
     alert_urls: tuple[str, ...]
     smtp_url: str
     mail_from: str
@@ -67,6 +68,7 @@ def read(env: Reader) -> Settings:
         worker_concurrency=env.whole("WORKER_CONCURRENCY", 5, least=1, most=64),
         prune_after_days=env.whole("PRUNE_AFTER_DAYS", 0, least=0, most=36500),
         max_body_bytes=env.whole("MAX_BODY_BYTES", 25 * 2**20, least=1, most=200 * 2**20),
+        spool_dir=env.text("SPOOL_DIR"),
         alert_urls=tuple(env.text("ALERT_URLS").split()),
         smtp_url=env.url("SMTP_URL", ("smtp", "smtps")),
         mail_from=env.text("MAIL_FROM"),

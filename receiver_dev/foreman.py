@@ -1,9 +1,10 @@
-"""Runs the Procfile's processes side by side, with their logs in one terminal, until one of them ends."""
+"""Runs the Procfile's processes side by side, with their logs in one terminal, and reloads the worker on an edit."""
 
 import contextlib
 import os
 import signal
 import sys
+import time
 from collections.abc import Callable, Mapping
 
 import requests
@@ -12,6 +13,7 @@ from receiver.env import Reader
 from receiver.sources import OWN_ROUTES
 from receiver_dev import state, story, supplies
 from receiver_dev.database import Database
+from receiver_dev.edits import Edits
 from receiver_dev.errors import DevError
 from receiver_dev.loopback import HOST, is_free
 from receiver_dev.processes import Process
@@ -20,6 +22,7 @@ from receiver_dev.stand_in import StandIn, samples
 from receiver_dev.waiting import until
 
 GRACE_SECONDS = 10
+LOOK_EVERY = 0.5
 # With any of these set, the story's made-up order would reach something real.
 REAL = {
     "DATABASE_URL",
@@ -55,6 +58,21 @@ class Dynos:
     def wait(self, condition: Callable[[], object], what: str, seconds: float = 60) -> None:
         until(lambda: self._check() or condition(), what, seconds)
 
+    def reload_on(self, edits: Edits) -> None:
+        """Start the worker anew after each edit. One that fails to start stays down until the next."""
+        while True:
+            time.sleep(LOOK_EVERY)
+            if "worker" in self.running and self.running["worker"].status is not None:
+                self.running.pop("worker").kill()
+                say("The worker has stopped, and the lines above say why. Saving a file starts it again.")
+            self._check()
+            if edited := edits.take():
+                say(f"{os.path.relpath(edited[0])} has changed, so the worker is reloading.")
+                if worker := self.running.pop("worker", None):
+                    worker.signal(signal.SIGTERM)
+                    worker.wait(GRACE_SECONDS)
+                self.start("worker")
+
     def _check(self) -> bool:
         for name, process in self.running.items():
             if process.status is not None:
@@ -88,6 +106,7 @@ def run(name: str, commands: Mapping[str, list[str]]) -> None:
         dynos = Dynos(commands, settings)
         stack.callback(dynos.stop)
         dynos.release()
+        edits = Edits(reader.words("PROCESSORS"))
         dynos.start("web")
         dynos.start("worker")
         dynos.wait(lambda: _is_healthy(address), f"{address}/healthz answers")
@@ -99,7 +118,7 @@ def run(name: str, commands: Mapping[str, list[str]]) -> None:
             assert stripe
             told = _tell_story(address, settings, stripe, dynos)
         say("", *told, "", *_directions(name, address, settings, supplied, stripe is not None), "")
-        dynos.wait(lambda: False, "it is stopped", seconds=float("inf"))
+        dynos.reload_on(edits)
 
 
 def _is_healthy(address: str) -> bool:

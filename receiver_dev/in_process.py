@@ -4,15 +4,15 @@ import contextlib
 import functools
 import os
 import sys
-import time
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from unittest.mock import patch
 
+from redis import RedisError
+
 from receiver.database import engine
-from receiver.ingest import enqueuer
+from receiver.ingest import courier
 from receiver.migrations import migrate
-from receiver.monitoring import rejections
+from receiver.monitoring.rejections import Tally
 
 NO_DOTENV = {"PYTHON_DOTENV_DISABLED": "1", "FLASK_SKIP_DOTENV": "1"}
 CachedFunction = type(functools.cache(print))
@@ -34,10 +34,8 @@ def use(environment: Mapping[str, str]) -> None:
 @contextlib.contextmanager
 def configured(environment: Mapping[str, str]) -> Iterator[None]:
     before = dict(os.environ)
-    # The enqueuer's thread would outlive this block, and then write to the Redis of the developer's own settings.
-    with patch.multiple(
-        enqueuer, enqueue=lambda keys: None, count_rejection=_count_rejection, note_unknown_path=_note_path
-    ):
+    # The courier's thread would outlive this block, and then write to the Redis of the developer's own settings.
+    with patch.multiple(courier, enqueue=lambda keys: None, count=_count_at_once):
         use({**environment, **NO_DOTENV})
         try:
             yield
@@ -45,12 +43,10 @@ def configured(environment: Mapping[str, str]) -> Iterator[None]:
             use(before)
 
 
-def _count_rejection(source: str, reason: str) -> None:
-    rejections.add(Counter([(source, reason)]), {source: time.time()})
-
-
-def _note_path(path: str) -> None:
-    rejections.add(Counter(), {path: time.time()})
+def _count_at_once(change: Callable[[Tally], None]) -> None:
+    change(tally := Tally())
+    with contextlib.suppress(RedisError):  # The `webhooks` fixture has no Redis.
+        tally.save()
 
 
 def migrate_database(url: str) -> None:

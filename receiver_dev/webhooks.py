@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+import json
 import os
 import sys
 import threading
@@ -15,7 +16,10 @@ from werkzeug.serving import make_server
 
 import processors
 from processors.billing import look_again
-from receiver import env, registry, settings, sources
+from receiver import env, events, payloads, registry, settings, sources
+from receiver.database.engine import database
+from receiver.events import NewEvent
+from receiver.events.tables import LOADED
 from receiver.jobs import attempt, loading
 from receiver.migrations import migrate
 from receiver.sources import providers
@@ -33,10 +37,10 @@ AN_HOUR = "3600"
 
 
 class Webhooks:
-    def __init__(self, database: Database, stripe: StandIn) -> None:
+    def __init__(self, db: Database, stripe: StandIn) -> None:
         self.stripe = stripe
-        self.database_url = database.url
-        self.sql = database.sql
+        self.database_url = db.url
+        self.sql = db.sql
         self._client = _create_app().test_client()
 
     def deliver(
@@ -66,13 +70,30 @@ class Webhooks:
         response = self._client.post(delivery.path, data=delivery.body, headers={**delivery.headers, **(headers or {})})
         return delivery.confirm(response.status_code, response.text, dict(response.headers))
 
+    def load(self, path: str | Path) -> str:
+        """Store the event that `flask events ID --json` printed, and return its id. Only your processors see it."""
+        __tracebackhide__ = True
+        try:
+            saved = json.loads(Path(path).read_bytes())
+            body, headers = payloads.dumps(saved["payload"]).encode(), payloads.dumps(saved.get("headers") or {})
+            event = NewEvent(saved["provider"], saved["id"], saved["event_type"], None, body, headers, origin=LOADED)
+        except (ValueError, KeyError, TypeError):
+            raise ValueError(f"{path} is not what `flask events ID --json` prints for one event") from None
+        if saved.get("pruned_at"):
+            raise ValueError(f"The event in {path} was pruned, so it has no payload")
+        with database().begin() as db:
+            events.insert(db, [event])
+        return event.id
+
     def run(self, check: bool = True) -> int:
         """Attempt each event that is due, and return how many. A failure fails the test, unless `check` is off."""
         __tracebackhide__ = True
         outcomes = []
         while more := attempt.run(None) or _after_looking_again():
             outcomes += more
-        for source, id in (outcome.pk for outcome in outcomes if check and not outcome.processed):
+        for source, id in (
+            outcome.pk for outcome in outcomes if check and not (outcome.processed or outcome.waits_its_turn)
+        ):
             row = self.event(id, source)
             raise AssertionError(f"{source} {row['event_type']} {id} failed:\n{row['traceback'] or row['last_error']}")
         return len(outcomes)
@@ -122,8 +143,8 @@ class Webhooks:
 @contextlib.contextmanager
 def sandbox(server: Postgres, test_module: str) -> Iterator[Webhooks]:
     with contextlib.ExitStack() as stack:
-        database, stripe = stack.enter_context(temporary_database(server)), stack.enter_context(StandIn())
-        stack.enter_context(in_process.configured(_environment(database, stripe)))
+        db, stripe = stack.enter_context(temporary_database(server)), stack.enter_context(StandIn())
+        stack.enter_context(in_process.configured(_environment(db, stripe)))
         # As in the worker, PROCESSORS are found in the current folder.
         stack.enter_context(patch.object(sys, "path", [str(Path.cwd()), *sys.path]))
         migrate()
@@ -131,7 +152,7 @@ def sandbox(server: Postgres, test_module: str) -> Iterator[Webhooks]:
         look_again.publish_policy()  # The worker does this as it starts.
         loading.load()
         known = len(registry.registrations)
-        yield Webhooks(database, stripe)
+        yield Webhooks(db, stripe)
         # A processor that the test defined ends with it. One that it imported stays, since it is not imported again.
         added = registry.registrations[known:]
         registry.registrations[known:] = [each for each in added if each.function.__module__ != test_module]
@@ -143,7 +164,7 @@ def _after_looking_again() -> list[attempt.Outcome]:
     return attempt.run(None)
 
 
-def _environment(database: Database, stripe: StandIn) -> dict[str, str]:
+def _environment(db: Database, stripe: StandIn) -> dict[str, str]:
     """The owner's settings, with a private or a dead address in place of each real one."""
     with patch.dict(os.environ):
         env.load()
@@ -151,7 +172,7 @@ def _environment(database: Database, stripe: StandIn) -> dict[str, str]:
     nowhere = f"{HOST}:{free_port()}"
     return theirs | {
         **{name: f"http://{nowhere}" for name, url in theirs.items() if name.endswith(APPS) and "http" in url},
-        "DATABASE_URL": database.url,
+        "DATABASE_URL": db.url,
         "REDIS_URL": f"redis://{nowhere}",
         "STRIPE_SECRET_KEY": API_KEY,
         "STRIPE_API_BASE": stripe.url,

@@ -181,15 +181,10 @@ def test_the_heroku_template_starts_with_nothing_filled_in():
     assert all(f"#{name}=" in EXAMPLE for name in variables)
 
 
-def test_the_heroku_recipe_fits_twenty_connections_with_every_pool_full(local):
+def test_the_defaults_fit_twenty_connections_with_every_pool_full(local):
     def most(*pools):
         return sum(each().pool.size() + each().pool._max_overflow for each in pools)
 
-    variables = json.loads((ROOT / "app.json").read_text())["env"]
-    webs, attempts = (int(variables[name]["value"]) for name in ("WEB_CONCURRENCY", "WORKER_CONCURRENCY"))
-    web = webs * most(engine.ingest_database, engine.quick_database, engine.database)
-    worker = attempts * engine.database().pool.size() + most(engine.database, engine.outbox_database)
-    page = (ROOT / "docs/deploy.md").read_text()
-    assert f"WEB_CONCURRENCY={webs} WORKER_CONCURRENCY={attempts}" in page
-    assert f"at most {web} and {worker} " in page
+    web = 2 * most(engine.ingest_database, engine.quick_database, engine.database)
+    worker = settings.current().worker_concurrency + most(engine.database, engine.outbox_database)
     assert web + worker + 2 <= 20  # `flask migrate` takes two.

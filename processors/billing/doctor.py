@@ -12,6 +12,7 @@ from receiver import registry
 from receiver import settings as receiver_settings
 from receiver.plugins import Finding
 from receiver.sources import OWN_ROUTES
+from receiver.words import PROGRAM
 
 API = Api(tries=1)
 # We read or expand each of these, and a restricted key needs the permission that is named beside it.
@@ -36,7 +37,7 @@ OPTIONAL_PERMISSIONS = {
     "test_helpers/test_clocks": ("Test Clocks", "reconcile leaves out what is on a test clock"),
 }
 ALLOW = "Edit the restricted key in Stripe's dashboard, and allow Read on"
-ADD = "Add them to the endpoint in Stripe's dashboard, then run `flask backfill`."
+ADD = f"Add them to the endpoint in Stripe's dashboard, then run `{PROGRAM} backfill`."
 EXAMPLES = 8  # A pattern is shown with at most this many of its types.
 
 
@@ -124,7 +125,7 @@ def _endpoint() -> Iterator[Finding]:
         yield Finding("warn", subject, f"none has a URL that ends in {public_url}{route}", remedy)
     elif not enabled:
         yield Finding(
-            "fail", subject, f"{ours[0]['id']} is disabled", "Enable it at Stripe, then run `flask backfill`."
+            "fail", subject, f"{ours[0]['id']} is disabled", f"Enable it at Stripe, then run `{PROGRAM} backfill`."
         )
     else:
         yield from _types(subject, enabled[0]["id"], {name for each in enabled for name in each["enabled_events"]})

@@ -37,8 +37,7 @@ def look_again() -> None:
             if not (told.next_due(db, 1) and db.scalar(OUR_TURN) and (found := told.next_due(db, BATCH))):
                 return
             facts = _look(db, *found)
-        # A process that has had a job sweeps afterwards, so a few ids are enough to start on all of them.
-        queue.enqueue_if_few(facts[: queue.FEW])
+        queue.hurry(facts)
 
 
 def publish_policy() -> None:

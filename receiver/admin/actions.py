@@ -86,7 +86,7 @@ def _requeue(wanted: Filter, force: bool = False) -> int:
     keys = [
         key for batch in events.requeue(wanted.where(), force, request.form.get("note"), named=True) for key in batch
     ]
-    queue.enqueue_if_few(keys)
+    queue.hurry(keys)
     for key in keys[: events.BATCH]:
         login.log_action("requeued", source=key.provider, id=key.id, force=force)
     return len(keys)

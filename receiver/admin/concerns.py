@@ -6,10 +6,11 @@ from typing import Literal, NamedTuple
 from flask import url_for
 
 from receiver import times
+from receiver.events.tables import TURN
 from receiver.monitoring.health import LATE_AFTER, Health
 from receiver.monitoring.rejected import Notice
 from receiver.sources import Source
-from receiver.words import counted
+from receiver.words import PROGRAM, counted
 
 
 class Concern(NamedTuple):
@@ -31,7 +32,7 @@ LOCKED = Concern(
     "fail",
     "The events table is locked",
     "Another session holds a lock on webhook_events, so deliveries get 503 and events cannot be shown or counted. "
-    "Run flask doctor, which names the session.",
+    f"Run {PROGRAM} doctor, which names the session.",
 )
 
 
@@ -88,15 +89,15 @@ def _warnings(health: Health, sources: Mapping[str, Source], rejected: Sequence[
     if not sources:
         yield Concern("warn", "No source is on", "Set STRIPE_WEBHOOK_SECRET, or another source's secret, and restart.")
     if rejected is None:
-        reason = "Events wait for the worker's next sweep, and rejections are not counted. Run flask doctor."
+        reason = f"Events wait for the worker's next sweep, and rejections are not counted. Run {PROGRAM} doctor."
         yield Concern("warn", "Redis is not answering", reason)
     yield from (Concern("warn", each.title, each.reason) for each in rejected or () if each.needs_a_person)
     if health.missed_lately:
         title = f"{counted(health.missed_lately, 'event')} never reached the endpoint"
-        reason = "A backfill made up for that in the last 24 hours. Run flask doctor, which checks the endpoint."
+        reason = f"A backfill made up for that in the last 24 hours. Run {PROGRAM} doctor, which checks the endpoint."
         yield Concern("warn", title, reason, url_for("events.index", missed=1))
     for what, count in health.waiting.items():
-        if what not in (outage.service for outage in health.outages):
+        if what not in (TURN, *(outage.service for outage in health.outages)):
             reason = "Waiting spends no attempt, and ends by itself."
             yield Concern("warn", f"{counted(count, 'event')} waiting for {what}", reason, _waiting_for(what))
     if retrying := health.count("retrying"):

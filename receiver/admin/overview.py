@@ -25,7 +25,7 @@ def show() -> str:
         hours = None if now.locked else health.outcomes_by_hour(db, now)
         panels = [reading.unless_locked(db, partial(panel, db)) for panel in plugins.installed.overview_panels]
         with suppress(RedisError):
-            notices, today = rejected.notices(db), rejections.recent(rejected.HOURS)
+            notices, today = rejected.notices(), rejections.recent(rejected.HOURS)
     return render_template(
         "admin/overview.html",
         concerns=concerns.find(now, configured, notices, writable.is_read_only(writable.write_error())),

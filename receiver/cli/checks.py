@@ -13,10 +13,11 @@ from receiver.cli.base import postgres_problem
 from receiver.database import reading
 from receiver.database.engine import DATABASE_ERRORS, redis
 from receiver.env import Reader, SettingsError
+from receiver.ingest import spool
 from receiver.jobs import loading
 from receiver.monitoring import health, rejected, writable
 from receiver.plugins import Finding
-from receiver.words import counted
+from receiver.words import PROGRAM, counted
 
 SOURCE_SETTING = re.compile(r"(\w+?)_((?:WEBHOOK|FORWARD)_\w+)")
 SHORTEST_SECRET = 12
@@ -58,7 +59,7 @@ def check_postgres() -> Iterator[Finding]:
         with reading.snapshot() as db:
             yield Finding("ok", "Postgres", f"version {'.'.join(map(str, db.dialect.server_version_info or ()))}")
             if missing := migrations.pending(db):
-                yield Finding("fail", "Migrations", f"not applied: {', '.join(missing)}", "Run `flask migrate`.")
+                yield Finding("fail", "Migrations", f"not applied: {', '.join(missing)}", f"Run `{PROGRAM} migrate`.")
                 return
             yield Finding("ok", "Migrations", "all are applied")
             if locks := writable.blocking_locks(db):
@@ -92,10 +93,12 @@ def _work(now: health.Health) -> Iterator[Finding]:
         detail = f"one has been due for {times.span(now.overdue)}"
         yield Finding("warn", "Events", detail, "Add a worker, or look for a slow processor.")
     if now.held:
-        remedy = "See `flask events --error held`, then run `flask reprocess --held` or `flask discard --held`."
+        remedy = (
+            f"See `{PROGRAM} events --error held`, then run `{PROGRAM} reprocess --held` or `{PROGRAM} discard --held`."
+        )
         yield Finding("warn", "Events", counted(now.held, "held event"), remedy)
     if dead := now.count("dead") - now.held:
-        remedy = "See `flask events --state dead`, fix the cause, then run `flask reprocess --dead`."
+        remedy = f"See `{PROGRAM} events --state dead`, fix the cause, then run `{PROGRAM} reprocess --dead`."
         yield Finding("warn", "Events", counted(dead, "dead event"), remedy)
     yield from destination_checks.check_state(now.outbox)
 
@@ -107,10 +110,22 @@ def check_redis() -> Iterator[Finding]:
         yield Finding("fail", "Redis", errors.message(error), _redis_remedy(error))
         return
     yield Finding("ok", "Redis", "it answers")
-    with suppress(RedisError, *DATABASE_ERRORS), reading.snapshot() as db:  # Other findings say why either one failed.
-        yield from (
-            Finding("warn", "Rejections", title, why) for serious, title, why in rejected.notices(db) if serious
-        )
+    with suppress(RedisError):
+        for serious, title, why in rejected.notices():
+            yield Finding("warn" if serious else "ok", "Turned away", title, why)
+
+
+def check_spool() -> Iterator[Finding]:
+    try:
+        waiting, folder = spool.waiting(), spool.folder()
+    except SettingsError as error:
+        yield Finding("fail", "Spool", str(error), "Until that is fixed, no refused delivery can be kept.")
+        return
+    if waiting:
+        yield Finding("warn", "Spool", f"{counted(len(waiting), 'request')} in {folder}", "A web process stores them.")
+    if set_aside := list(folder.glob(f"*{spool.SET_ASIDE}")):
+        detail = f"{counted(len(set_aside), 'file')} in {folder} could not be stored"
+        yield Finding("fail", "Spool", detail, "The web process's log says why. Redeliver them, then delete the files.")
 
 
 def _redis_remedy(error: Exception) -> str:
@@ -167,6 +182,7 @@ ALL = {
     "Destinations": destination_checks.check_settings,
     "Postgres": check_postgres,
     "Redis": check_redis,
+    "Spool": check_spool,
     "Processors": check_processors,
     "Alerts": check_alerts,
     "Dashboard": check_dashboard,

@@ -14,6 +14,7 @@ from receiver.database import reading
 from receiver.database.reading import Record
 from receiver.events import listing, value_search
 from receiver.events.search import STATES, Filter
+from receiver.events.tables import TURN
 from receiver.outbox import outgoing
 from receiver.payloads import storable
 from receiver.words import counted
@@ -65,7 +66,7 @@ def events(
 
 
 def _cells(row: Record) -> tuple[str, ...]:
-    error = row.error_kind if row.state in ("dead", "retrying") else None
+    error = row.error_kind if row.state in ("dead", "retrying") or row.waiting_for else None
     error = ", ".join(filter(None, (error, row.given_up and "forward given up")))
     return times.stamp(row.received_at), row.state, row.provider, row.event_type, row.id, error
 
@@ -94,12 +95,13 @@ def _show(db: Connection, event: Record, as_json: bool) -> None:
         "Came by": event.origin,
         "Received": event.received_at,
         "Processed": event.processed_at,
-        "Next attempt": None if event.started_at else event.due_at,
+        "Waiting": event.waiting_for and event.last_error,
+        "Next attempt": None if event.started_at or event.waiting_for == TURN else event.due_at,
         "Started": event.started_at,
         "Pruned": event.pruned_at,
         "Attempts": str(event.attempts),
         "About": ", ".join(event.refs or ()),
-        "Error": event.last_error if event.state in ("dead", "retrying") else None,
+        "Error": event.last_error if event.state in ("dead", "retrying") and not event.waiting_for else None,
     }
     print_table(
         [(name, times.stamp(fact) if isinstance(fact, datetime) else fact) for name, fact in facts.items() if fact]

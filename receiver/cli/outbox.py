@@ -13,8 +13,8 @@ from receiver.database.engine import database
 from receiver.database.reading import Record
 from receiver.outbox import actions, outgoing, rules, status
 from receiver.outbox.status import Status
-from receiver.outbox.targets import Target
-from receiver.words import counted
+from receiver.outbox.targets import EVERY_TARGET, Target
+from receiver.words import PROGRAM, counted
 
 
 @click.command(cls=Command)
@@ -23,7 +23,7 @@ from receiver.words import counted
 @click.option("--limit", type=click.IntRange(1, 100_000), default=reading.PAGE, show_default=True)
 @click.option("--json", "as_json", is_flag=True, help="Print the messages as a JSON array.")
 @click.option("--retry", is_flag=True, help="Give all the messages that match their tries again, starting now.")
-@click.option("--pause", metavar="NAME", help="Hold this destination's messages. They spend no tries meanwhile.")
+@click.option("--pause", metavar="NAME", help="Hold this destination's messages, or with '*' all. They spend no tries.")
 @click.option("--resume", metavar="NAME", help="Send this destination's messages again.")
 @click.option("--note", metavar="TEXT", help="Why, for the history.")
 def outbox(
@@ -40,7 +40,7 @@ def outbox(
     if sum((pause is not None, resume is not None, bool(retry or state or as_json or to is not None))) > 1:
         raise click.UsageError("--pause and --resume each take a destination's name, and no other option but --note.")
     if retry and state == "sent":
-        raise click.UsageError("--retry is for unsent messages. `flask replay` sends events again.")
+        raise click.UsageError(f"--retry is for unsent messages. `{PROGRAM} replay` sends events again.")
     with reading.snapshot() as db:
         statuses = status.read(db)
     name = next((each for each in (to, pause, resume) if each is not None), None)
@@ -85,8 +85,12 @@ def _switch(chosen: Status, pause: bool, note: str | None) -> None:
         changed = (actions.pause if pause else actions.resume)(db, chosen.target, note)
     logs.info("destination_paused" if pause else "destination_resumed", target=chosen.target.name, by="outbox")
     name, waiting = printable(chosen.name), counted(chosen.waiting, "waiting message")
-    if changed:
+    if changed and chosen.target == EVERY_TARGET:
+        click.echo("Paused every message, alerts too." if pause else "Resumed all that was not paused by its own name.")
+    elif changed:
         click.echo(f"{'Paused' if pause else 'Resumed'} {name}, which has {waiting}.")
+    elif chosen.state.paused_at and not pause:
+        click.echo(f"{name} is held because everything is. `flask outbox --resume '*'` ends that.")
     else:
         click.echo(f"{name} was paused already." if pause else f"{name} was not paused.")
 

@@ -10,6 +10,7 @@ from receiver.cli.base import printable
 from receiver.ingest import offered_secrets
 from receiver.sources import providers as known
 from receiver.sources.providers import Provider
+from receiver.words import PROGRAM
 
 GENERAL = {
     "hmac": "A signature that your settings describe",
@@ -36,7 +37,7 @@ def providers(name: str | None) -> None:
     elif meaning := GENERAL.get(source.scheme_name if source else name, "A scheme of your own" if source else ""):
         click.echo(f"{meaning}. docs/adding-a-provider.md has its settings.")
     else:
-        hint = f"Did you mean {near}?" if (near := known.nearest(name)) else "`flask providers` lists them."
+        hint = f"Did you mean {near}?" if (near := known.nearest(name)) else f"`{PROGRAM} providers` lists them."
         raise click.ClickException(f"There is no provider {printable(name)}. {hint}")
     if source and provider and provider.settings["SCHEME"] == "notion":
         _show_offered_secrets(name)

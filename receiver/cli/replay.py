@@ -16,11 +16,11 @@ from receiver.outbox import actions, rules, targets
 from receiver.outbox import replay as replaying
 from receiver.outbox.replay import Obstacle
 from receiver.payloads import storable
-from receiver.words import counted
+from receiver.words import PROGRAM, counted
 
 SKIPPED: dict[Obstacle, str] = {
     "pruned": "pruned, so the body is gone",
-    "held": "held or discarded; only `flask reprocess` releases those",
+    "held": f"held or discarded; only `{PROGRAM} reprocess` releases those",
     "private": "never forwarded (of a connected account, quiet, or of the other mode)",
     "unwanted": "not among the destination's EVENTS",
 }

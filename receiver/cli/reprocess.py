@@ -61,7 +61,7 @@ def reprocess(
         _list(where & (obstacle == READY), counts[READY])
     else:
         keys = [key for batch in events.requeue(where, force, note, named) for key in batch]
-        queue.enqueue_if_few(keys)
+        queue.hurry(keys)
         for key in keys[: queue.FEW]:
             logs.info("requeued", source=key.provider, id=key.id, by="reprocess", force=force)
         click.echo(f"Queued {counted(len(keys), 'event')} for the worker.")

@@ -12,10 +12,11 @@ from receiver.events import EventId
 from receiver.outbox import alert, call, forward, mail, rules
 from receiver.outbox.channel import Undelivered
 from receiver.plugins import Finding
+from receiver.words import PROGRAM
 
 TYPE = "doctor.test"
 TITLE = "Test from webhook-receiver"
-TEXT = "Someone ran `flask doctor --send-test`. This channel works, and nothing is wrong."
+TEXT = f"Someone ran `{PROGRAM} doctor --send-test`. This channel works, and nothing is wrong."
 
 
 def send(mail_to: str | None) -> Iterator[Finding]:

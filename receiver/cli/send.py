@@ -10,6 +10,7 @@ import requests
 
 from receiver import settings
 from receiver.cli.base import Command, printable
+from receiver.destinations import HEADER_NAME, HEADER_VALUE
 from receiver.env import is_url
 from receiver.payloads import Json
 from receiver.sources import Source, providers, samples
@@ -25,6 +26,8 @@ STRIPE_OBJECTS = {
     "refund.": ("refund", "re_sample"),
     "charge.": ("charge", "ch_sample"),
     "invoice.": ("invoice", "in_sample"),
+    "invoice_payment.": ("invoice_payment", "inpay_sample"),
+    "credit_note.": ("credit_note", "cn_sample"),
     "customer.": ("customer", "cus_sample"),
     "payment_intent.": ("payment_intent", "pi_sample"),
     "product.": ("product", "prod_sample_plan"),
@@ -41,7 +44,16 @@ STRIPE_OBJECTS = {
     "--tamper", is_flag=True, help="Change the body after signing it, or use a wrong secret if it is unsigned."
 )
 @click.option("--url", help="Where the service is.  [default: http://127.0.0.1:$PORT]")
-def send(what: str, name: str | None, event_type: str | None, repeat: int, tamper: bool, url: str | None) -> None:
+@click.option("--header", "headers", metavar="NAME:VALUE", multiple=True, help="Add a header. May be repeated.")
+def send(
+    what: str,
+    name: str | None,
+    event_type: str | None,
+    repeat: int,
+    tamper: bool,
+    url: str | None,
+    headers: tuple[str, ...],
+) -> None:
     """Sign a made-up event of this TYPE, or a FILE's exact bytes, and post it to the running service."""
     source, event_id = _source(name), f"evt_sent_{uuid.uuid4().hex[:16]}"
     if os.path.isfile(what):  # noqa: PTH113  (pathlib would raise if a type were too long for a path.)
@@ -54,7 +66,7 @@ def send(what: str, name: str | None, event_type: str | None, repeat: int, tampe
     if event_type and not event_type.isprintable():
         raise click.ClickException("A type is one line of text, such as push. To send a body, give its file.")
     try:
-        request = samples.signed(source, body, event_id, event_type or "unknown")
+        request = samples.signed(source, body, event_id, event_type or "unknown", headers=dict(map(_header, headers)))
         first = next(source.events(request), None)
     except TooManyEvents:
         raise click.ClickException(f"{what} has more than the {MOST_EVENTS:,} events that one batch may.") from None
@@ -73,6 +85,13 @@ def send(what: str, name: str | None, event_type: str | None, repeat: int, tampe
         click.echo(printable(f"{reply.status_code} {reply.text.strip()[:200]}  {about}"))
         if not tamper and not samples.is_accepted(reply.status_code, reply.text):
             raise click.ClickException("The event was not accepted. The web process's log gives the reason.")
+
+
+def _header(typed: str) -> tuple[str, str]:
+    name, colon, value = map(str.strip, typed.partition(":"))
+    if not (colon and HEADER_NAME.fullmatch(name) and HEADER_VALUE.fullmatch(value)):
+        raise click.BadParameter("give NAME:VALUE, on one line of ASCII", param_hint="--header")
+    return name, value
 
 
 def _tampered(source: Source, request: Request, event_id: str) -> Request:

@@ -16,7 +16,9 @@ from sqlalchemy import Connection, Engine, ExceptionContext, create_engine, even
 from receiver import settings
 
 REDIS_TIMEOUT = 3
-QUICK_CONNECTIONS = 2
+# A web process has 2 + 2 + 1 connections, in the pools below. A worker has one for each process that works events, and
+# 2 + 1 for its periodic tasks. With the defaults that makes 18, which leaves two of a small plan's 20 for a release.
+QUICK_CONNECTIONS = 1
 # These are all the errors that using Postgres can raise, and `problems.explain` tells them apart.
 DATABASE_ERRORS = (exc.DBAPIError, exc.TimeoutError)
 # Without these a connection to a host that has vanished hangs for a quarter of an hour.
@@ -51,7 +53,7 @@ def _reconnect_if_read_only(context: ExceptionContext) -> None:
 @functools.cache
 def database() -> Engine:
     # Our claims and locks rely on this isolation level, so we do not leave it to the owner's default.
-    return _create(pool_size=2, max_overflow=1, isolation_level="READ COMMITTED")
+    return _create(pool_size=2, max_overflow=0, isolation_level="READ COMMITTED")
 
 
 def _replace_if_closed(connection: Any, *_: object) -> None:
@@ -109,7 +111,7 @@ def ingest_database() -> Engine:
 @functools.cache
 def outbox_database() -> Engine:
     """Sending has a pool of its own, so that it goes on while other tasks wait for a lock on the events."""
-    return _create(pool_size=2, max_overflow=0, isolation_level="READ COMMITTED")
+    return _create(pool_size=1, max_overflow=0, isolation_level="READ COMMITTED")
 
 
 @functools.cache

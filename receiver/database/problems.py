@@ -6,15 +6,16 @@ from psycopg2 import errorcodes
 from sqlalchemy import exc
 
 from receiver import errors, logs
+from receiver.words import PROGRAM
 
 UNREACHABLE = "Postgres is not answering: check DATABASE_URL, and that it is running."
-NOT_MIGRATED = "The database lacks our tables, or their newest columns. Run `flask migrate`."
+NOT_MIGRATED = f"The database lacks our tables, or their newest columns. Run `{PROGRAM} migrate`."
 # Each key is an SQLSTATE, or the two characters that name a class of them. None of these is a fault in our code.
 CONDITIONS = {
     errorcodes.UNDEFINED_TABLE: NOT_MIGRATED,
     errorcodes.UNDEFINED_COLUMN: NOT_MIGRATED,
     errorcodes.READ_ONLY_SQL_TRANSACTION: "Postgres is read-only at the moment, so nothing can be changed.",
-    errorcodes.LOCK_NOT_AVAILABLE: "Another session has locked a table that this needs. `flask doctor` names it.",
+    errorcodes.LOCK_NOT_AVAILABLE: f"Another session has locked a table that this needs. `{PROGRAM} doctor` names it.",
     errorcodes.QUERY_CANCELED: "Postgres took too long over a query. If this is a search, narrow it by time or source.",
     errorcodes.CLASS_INSUFFICIENT_RESOURCES: "Postgres has run out of disk, memory or connections.",
     errorcodes.CLASS_CONNECTION_EXCEPTION: UNREACHABLE,

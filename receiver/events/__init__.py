@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, func, select, tuple_, update
+from sqlalchemy import ColumnElement, Connection, case, func, select, tuple_, update
 
 from receiver.database.engine import database
 from receiver.events import history
 from receiver.events.search import DISCARDED, DISCARDED_KIND, HELD, RUNNING, STATES
-from receiver.events.tables import webhook_events
+from receiver.events.tables import NUMBERS, webhook_events
 from receiver.words import counted
 
 BATCH = 1000  # rows in one transaction of a bulk change, so that it holds no lock for long
@@ -39,16 +39,22 @@ class NewEvent(NamedTuple):
 
 # ON CONFLICT alone would be right, but it waits for a worker that is updating the row. The look beforehand does not.
 # It is made once for all rows: in a new table, a look for each row would read every row inserted before it.
+# Rows are numbered in their own order, and inserted in the same order everywhere, so that two batches with the same
+# duplicates cannot deadlock.
 INSERT = """
     INSERT INTO webhook_events
-        (provider, id, event_type, payload, raw_body, headers, refs, origin, quiet, due_at, processed_at)
+        (provider, id, event_type, payload, raw_body, headers, refs, origin, quiet, due_at, processed_at, number)
     SELECT provider, id, type, coalesce(payload, convert_from(raw_body, 'UTF8'))::jsonb, raw_body,
            headers::jsonb, refs::jsonb, origin, quiet,
-           CASE WHEN NOT is_done THEN now() END, CASE WHEN is_done THEN now() END
-    FROM unnest(%s::text[], %s::text[], %s::text[], %s::text[], %s::bytea[], %s::text[], %s::text[], %s::text[],
-                %s::bool[], %s::bool[])
-         AS new (provider, id, type, payload, raw_body, headers, refs, origin, quiet, is_done)
-    WHERE (provider, id) NOT IN (SELECT provider, id FROM webhook_events WHERE id = ANY (%s::text[]))
+           CASE WHEN NOT is_done THEN now() END, CASE WHEN is_done THEN now() END, number
+    FROM (
+        SELECT *, nextval('webhook_events_number') AS number
+        FROM unnest(%s::text[], %s::text[], %s::text[], %s::text[], %s::bytea[], %s::text[], %s::text[], %s::text[],
+                    %s::bool[], %s::bool[])
+             AS new (provider, id, type, payload, raw_body, headers, refs, origin, quiet, is_done)
+        WHERE (provider, id) NOT IN (SELECT provider, id FROM webhook_events WHERE id = ANY (%s::text[]))
+    ) numbered
+    ORDER BY provider COLLATE "C", id COLLATE "C"
     ON CONFLICT DO NOTHING
     RETURNING provider, id
 """
@@ -56,10 +62,8 @@ INSERT = """
 
 def insert(db: Connection, events: Sequence[NewEvent], timeout: float | None = None) -> list[EventId]:
     """Store the events that are new, in one statement, and return their keys."""
-    # Rows go in one order everywhere, so that two batches with the same duplicates cannot deadlock.
-    ordered = sorted(events, key=lambda event: event.pk)
-    columns = tuple([event[column] for event in ordered] for column in range(len(NewEvent._fields)))
-    ids = [event.id for event in ordered]
+    columns = tuple([event[column] for event in events] for column in range(len(NewEvent._fields)))
+    ids = [event.id for event in events]
     return [EventId(*row) for row in db.exec_driver_sql(time_limit(timeout) + INSERT, (*columns, ids))]
 
 
@@ -94,15 +98,19 @@ def requeue(
     """Give five new attempts to the events that match and have no obstacle, and yield each batch as it commits."""
     allowed = [~obstacle for obstacle in obstacles(force, named).values()]
     fresh: dict[str, Any] = {"due_at": func.now(), "processed_at": None, "started_at": None, "attempts": 0}
-    fresh |= {"outages": 0, "revived": False, "reported": True}
+    # One that is still retrying keeps its place in its line. Any other joins the end, in the order of `keys`.
+    fresh |= {"reported": True, "key": case((c.due_at.is_not(None), c.key))}
     fresh["forced_at"] = func.now() if force else c.forced_at
     fresh["earlier_runs"] = history.WITH_THIS_RUN
     # The events are listed before any is changed, or one that a worker finishes meanwhile would match a second time.
     with database().connect() as db:
-        keys = db.execute(select(c.id, c.provider).where(where, *allowed).order_by(c.received_at)).all()
+        keys = db.execute(select(c.id, c.provider).where(where, *allowed).order_by(c.received_at, c.number)).all()
     for start in range(0, len(keys), BATCH):
         chosen = select(c.id, c.provider).where(among(keys[start : start + BATCH]), where, *allowed)
-        change = update(webhook_events).where(tuple_(c.id, c.provider).in_(chosen.with_for_update(skip_locked=True)))
+        locked = chosen.order_by(c.received_at, c.number).with_for_update(skip_locked=True).subquery()
+        new = select(locked, NUMBERS.next_value().label("number")).subquery().c
+        change = update(webhook_events).where(c.id == new.id, c.provider == new.provider)
+        change = change.values(number=case((c.due_at.is_not(None), c.number), else_=new.number))
         with database().begin() as db:
             batch = [EventId(*row) for row in db.execute(change.values(fresh).returning(c.provider, c.id))]
             if batch:

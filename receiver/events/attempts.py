@@ -13,9 +13,9 @@ from sqlalchemy import Connection, text
 
 from receiver.database.engine import on_driver
 from receiver.events import EventId, bodies
-from receiver.events.tables import FRESH
+from receiver.events.tables import BROKEN_KEY, FRESH, TURN
 from receiver.payloads import Json
-from receiver.settings import MAX_ATTEMPTS
+from receiver.registry import Event
 
 UNFINISHED = "The attempt did not finish: its process died, or it ran past ATTEMPT_TIMEOUT"
 UNFINISHED_KIND = "did not finish"
@@ -37,7 +37,8 @@ class Claim:
     fence: datetime
     waiting_for: str | None  # This is what the event was last postponed for, if it was.
     waited: float  # It was first postponed this many seconds ago.
-    spent: bool  # The last attempt had been used already, so this claim is only for giving up.
+    key: str | None
+    crashed: bool  # The attempt before did not finish. This claim counts no new one, and is for recording that.
 
     @property
     def pk(self) -> EventId:
@@ -50,6 +51,9 @@ class Claim:
     @property
     def raw_body(self) -> bytes | None:
         return self.body.raw
+
+    def as_event(self) -> Event:
+        return self.body.as_event(self.type, self.attempt, self.headers, self.received_at)
 
 
 class Backlog(NamedTuple):
@@ -71,12 +75,6 @@ class LeaseLost(Exception):
     """The attempt ran past its lease, and the event is another's now."""
 
 
-def _failures_with(error: str) -> str:
-    """Return SQL for `failures` with this error added, for the attempt that `attempts` and `started_at` describe."""
-    earlier = f"CASE WHEN jsonb_array_length(failures) >= {FAILURES_KEPT} THEN failures - 0 ELSE failures END"
-    return f"coalesce({earlier}, '[]') || jsonb_build_object('attempt', attempts, 'at', started_at, 'error', {error})"
-
-
 # The statistics from before a backlog say that hardly any row is due, and then Postgres would as soon read and sort
 # the whole backlog as use the index `webhook_events_turns`. JIT would take a plan that must sort for a costly one.
 BY_INDEX = "SET LOCAL enable_sort = off; SET LOCAL enable_incremental_sort = off; SET LOCAL jit = off;"
@@ -91,20 +89,16 @@ BACKLOGS = f"""
     )
     SELECT * FROM head WHERE due_at <= now()
 """
-SPENT = f"attempts >= {MAX_ATTEMPTS}"
+# The commit need not reach the disk: if a crash of Postgres loses a claim, it has lost the attempt's work too.
 CLAIM = f"""
-    SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+    SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit = off;
     UPDATE webhook_events
-    SET attempts = least(attempts + 1, {MAX_ATTEMPTS}),
-        due_at = clock_timestamp() + make_interval(secs => %(lease)s),
-        started_at = CASE WHEN {SPENT} THEN started_at ELSE statement_timestamp() END,
-        failures = CASE WHEN started_at IS NULL OR {SPENT} THEN failures ELSE {_failures_with(f"'{UNFINISHED}'")} END,
-        last_error = CASE WHEN started_at IS NULL THEN last_error ELSE '{UNFINISHED}' END,
-        error_kind = CASE WHEN started_at IS NULL THEN error_kind ELSE '{UNFINISHED_KIND}' END
+    SET attempts = attempts + (started_at IS NULL)::int, started_at = coalesce(started_at, statement_timestamp()),
+        due_at = clock_timestamp() + make_interval(secs => %(lease)s)
     WHERE (id, provider) = (SELECT id, provider FROM webhook_events WHERE {{which}} LIMIT 1 FOR UPDATE SKIP LOCKED)
     RETURNING {bodies.IF_SMALL}, provider, id, event_type, headers, origin, quiet, received_at, forced_at,
-              attempts, due_at, waiting_for, coalesce(date_part('epoch', now() - waiting_since), 0),
-              started_at IS DISTINCT FROM statement_timestamp()
+              attempts, due_at, waiting_for, coalesce(date_part('epoch', now() - postponed_at), 0), key,
+              started_at <> statement_timestamp()
 """
 # `coalesce` leaves the planner only the primary key. With old statistics it might choose the index of due rows, and
 # would read the whole backlog for each event.
@@ -127,7 +121,7 @@ HOLD = f"""
 FINISH = f"""
     UPDATE webhook_events
     SET processed_at = clock_timestamp(), due_at = NULL, started_at = NULL, handled = handled OR %(handled)s,
-        last_error = NULL, error_kind = NULL, waiting_for = NULL, waiting_since = NULL
+        last_error = NULL, error_kind = NULL, waiting_for = NULL, postponed_at = NULL
     WHERE {FENCED}
 """
 # A cursor WITH HOLD is run by COMMIT, and this one fails. So until it is closed the transaction cannot commit, and
@@ -139,14 +133,17 @@ FAIL = f"""
     UPDATE webhook_events
     SET due_at = clock_timestamp() + make_interval(secs => %(wait)s), started_at = NULL,
         last_error = %(message)s, error_kind = %(kind)s, traceback = %(traceback)s,
-        failures = {_failures_with("left(%(message)s, 300)")}, waiting_for = NULL, waiting_since = NULL
+        failures = coalesce(failures - -{FAILURES_KEPT}, '[]')
+                   || jsonb_build_object('attempt', attempts, 'at', started_at, 'error', left(%(message)s, 300)),
+        waiting_for = NULL, postponed_at = NULL, key = nullif(key, '{BROKEN_KEY}')
     WHERE {FENCED}
 """
 POSTPONE = f"""
     UPDATE webhook_events
     SET due_at = clock_timestamp() + make_interval(secs => %(wait)s), started_at = NULL, attempts = attempts - 1,
         last_error = %(message)s, error_kind = 'waiting for ' || %(what)s, traceback = NULL,
-        waiting_for = %(what)s, waiting_since = coalesce(waiting_since, started_at)
+        waiting_for = %(what)s,
+        postponed_at = CASE WHEN %(what)s <> '{TURN}' THEN coalesce(postponed_at, started_at) END
     WHERE {FENCED}
 """
 

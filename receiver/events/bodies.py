@@ -8,6 +8,7 @@ import functools
 import json
 import tempfile
 from contextlib import nullcontext
+from datetime import datetime
 from typing import IO, Any
 
 from sqlalchemy import Connection
@@ -16,6 +17,7 @@ from receiver import payloads
 from receiver.errors import Postponed
 from receiver.events import EventId
 from receiver.payloads import Json
+from receiver.registry import Event
 
 LARGE = 2 * 2**20
 # Postgres knows both sizes without reading the value. An event that we made ourselves has no `raw_body`.
@@ -57,6 +59,12 @@ class Body:
             return None
         return self._load_raw() if self.large else bytes(self._raw)
 
+    def as_event(self, type: str, attempt: int, headers: dict[str, str] | None, received_at: datetime) -> Event:
+        """Each processor gets a payload of its own, so that it cannot change what the next one is told."""
+        payload, raw = ({}, b"") if self.large else (self.take_payload(), self.raw or b"")
+        event = Event(*self.key, type, payload, attempt, headers or {}, raw, received_at)
+        return LargeEvent.of(event, self) if self.large else event
+
     def reload(self) -> None:
         """Call this after changing the stored body."""
         if not self.large:
@@ -86,3 +94,24 @@ class Body:
         query = f"SELECT {column} FROM webhook_events WHERE provider = %s AND id = %s"
         with nullcontext() if self.db.in_transaction() else self.db.begin():
             return self.db.exec_driver_sql(query, tuple(self.key)).scalar_one()
+
+
+class LargeEvent(Event):
+    """This loads `payload` and `raw_body` when they are first read, so a processor pays only for what it uses."""
+
+    _body: Body
+
+    @classmethod
+    def of(cls, event: Event, body: Body) -> Event:
+        large = object.__new__(cls)
+        fields = {name: value for name, value in vars(event).items() if name not in ("payload", "raw_body")}
+        vars(large).update(fields, _body=body)
+        return large
+
+    @functools.cached_property
+    def payload(self) -> Json:
+        return self._body.take_payload()
+
+    @functools.cached_property
+    def raw_body(self) -> bytes:
+        return self._body.raw or b""

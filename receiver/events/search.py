@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from sqlalchemy import ColumnElement, and_, any_, case, cast, func, select, true, tuple_
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
+from receiver import registry
 from receiver.events.tables import webhook_events
 
 c = webhook_events.c
@@ -82,5 +83,4 @@ class Filter:
 def type_matches(column: ColumnElement[str], pattern: str) -> ColumnElement[bool]:
     if "*" not in pattern:
         return column == pattern
-    escaped = pattern.replace("\\", "\\\\").replace("%", "\\%").replace("_", "\\_")
-    return column.like(escaped.replace("*", "%"))
+    return column.like(registry.as_like(pattern))

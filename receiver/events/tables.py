@@ -1,6 +1,7 @@
 """The tables of events. schema.sql explains each column."""
 
 from sqlalchemy import (
+    BigInteger,
     Boolean,
     CheckConstraint,
     Column,
@@ -8,6 +9,7 @@ from sqlalchemy import (
     Integer,
     LargeBinary,
     PrimaryKeyConstraint,
+    Sequence,
     Table,
     Text,
     text,
@@ -18,6 +20,10 @@ from receiver.database.tables import Time, metadata, required
 
 # This holds for a delivery that awaits its first attempt, and not for a retry, a `reprocess` or a backfill.
 FRESH = "(due_at = received_at AND origin = 'delivery')"
+NO_KEY, BROKEN_KEY = "", "!"  # `key` has one of these if the key function gave None, or failed.
+TURN = "its turn"  # `waiting_for` has this while an earlier event with the same key is unfinished.
+LOADED = "loaded"  # An event with this `origin` is from an owner's test, and only their processors see it.
+NUMBERS = Sequence("webhook_events_number", metadata=metadata)
 
 webhook_events = Table(
     "webhook_events",
@@ -45,11 +51,11 @@ webhook_events = Table(
     Column("failures", JSONB),
     Column("earlier_runs", JSONB),
     Column("waiting_for", Text),
-    Column("waiting_since", Time),
-    required("outages", Integer, "0"),
-    required("revived", Boolean, "false"),
+    Column("postponed_at", Time),
     required("reported", Boolean, "true"),
     Column("digest", LargeBinary),
+    Column("number", BigInteger, server_default=NUMBERS.next_value()),
+    Column("key", Text),
     PrimaryKeyConstraint("id", "provider"),
     CheckConstraint("due_at IS NULL OR processed_at IS NULL", name="webhook_events_done_is_not_due"),
     CheckConstraint("pruned_at IS NULL OR processed_at IS NOT NULL", name="webhook_events_pruned_is_done"),
@@ -62,6 +68,7 @@ webhook_events = Table(
         "due_at",
         postgresql_where=text("due_at IS NOT NULL"),
     ),
+    Index("webhook_events_lines", "provider", "key", "number", postgresql_where=text("due_at IS NOT NULL")),
     Index("webhook_events_dead", "received_at", postgresql_where=text("due_at IS NULL AND processed_at IS NULL")),
     Index("webhook_events_received", "received_at"),
     Index("webhook_events_source", "provider", "received_at"),

@@ -1,4 +1,4 @@
-"""The events that are postponed until a service is back."""
+"""The events that are postponed, such as until a service is back."""
 
 from typing import NamedTuple
 
@@ -26,10 +26,17 @@ class Group(NamedTuple):
 
 def groups(db: Connection, service: str, limit: int) -> list[Group]:
     query = f"""
-        SELECT last_error, min(id), date_part('epoch', now() - min(waiting_since))
+        SELECT last_error, min(id), date_part('epoch', now() - min(postponed_at))
         FROM webhook_events WHERE {NOT_DUE} AND started_at IS NULL GROUP BY 1 ORDER BY 3 DESC LIMIT :limit
     """
     return [Group(*row) for row in db.execute(text(query), {"service": service, "limit": limit})]
+
+
+def longest(db: Connection) -> list[tuple[str, float, int, str]]:
+    """For each thing that events wait for, return the longest wait in seconds, their number, and one's message."""
+    query = """SELECT waiting_for, date_part('epoch', now() - min(postponed_at)), count(*), min(last_error)
+               FROM webhook_events WHERE due_at IS NOT NULL AND postponed_at IS NOT NULL GROUP BY 1"""
+    return [(what, seconds, count, message) for what, seconds, count, message in db.execute(text(query))]
 
 
 def count(db: Connection, service: str) -> int:

@@ -1,26 +1,23 @@
 """Reads a request's body, in bounded memory however many large ones come at once."""
 
-import tempfile
 import threading
 import time
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import chain
 from typing import IO, NamedTuple
+
+from receiver.errors import Refusal
+from receiver.ingest import uploads
 
 SMALL = 128 * 1024  # A body up to this size is simply read. A larger one waits on disk for its turn in memory.
 ANSWER_WITHIN = 4.0  # Storing a body may take this many seconds.
 SECONDS_PER_MIB = 0.8  # A large body gets more time: Postgres needs seconds to turn millions of values into JSONB.
 WAIT_FOR_MEMORY = 10.0  # Waiting is better than a 503, because some providers never try again.
 MOST_GZIP_MEMBERS = 100  # A gzip file may be several in a row, and each costs a copy of the rest.
-_on_disk = threading.Semaphore(8)
+_in_line = threading.Semaphore(16)  # Only so many threads may wait for memory, so that small bodies always find one.
 _in_memory = threading.Semaphore(1)
-
-
-class Refused(Exception):
-    def __init__(self, status: int, reason: str) -> None:
-        super().__init__(reason)
-        self.status = status
 
 
 class Body(NamedTuple):
@@ -32,23 +29,22 @@ class Body(NamedTuple):
 @contextmanager
 def read(stream: IO[bytes], length: int | None, limit: int, gzipped: bool = False) -> Iterator[Body]:
     if length is not None and length > limit:
-        raise Refused(413, "too_large")
+        raise Refusal(413, "too_large")
     with ExitStack() as turns:
-        sent = _whole(_chunks(stream, length, limit), turns)
+        sent = _whole(_chunks(stream, length, limit), limit, turns)
         inflated = _inflate(sent, min(SMALL, limit)) if gzipped else None
         if inflated is not None and len(inflated) > SMALL:
             if len(sent) <= SMALL:  # A larger body has had its turn since it was read.
-                turns.enter_context(_turn(_on_disk, 0))
-                turns.enter_context(_turn(_in_memory, WAIT_FOR_MEMORY))
+                turns.enter_context(_turn_in_memory())
             inflated = _inflate(sent, limit)
         data = sent if inflated is None else inflated
         if len(data) > limit:
-            raise Refused(413, "too_large")
+            raise Refusal(413, "too_large")
         deadline = time.monotonic() + ANSWER_WITHIN + SECONDS_PER_MIB * len(data) / 2**20
         yield Body(data, deadline, b"" if inflated is None else sent)
 
 
-def _whole(chunks: Iterator[bytes], turns: ExitStack) -> bytes:
+def _whole(chunks: Iterator[bytes], limit: int, turns: ExitStack) -> bytes:
     head = b""
     for chunk in chunks:
         head += chunk
@@ -56,13 +52,12 @@ def _whole(chunks: Iterator[bytes], turns: ExitStack) -> bytes:
             break
     else:
         return head
-    turns.enter_context(_turn(_on_disk, 0))
-    with tempfile.TemporaryFile() as spool:
-        spool.write(head)
-        spool.writelines(chunks)
-        spool.seek(0)
-        turns.enter_context(_turn(_in_memory, WAIT_FOR_MEMORY))
-        return spool.read()
+    with uploads.begin(limit) as upload:
+        for chunk in chain([head], chunks):
+            upload.write(chunk)
+        upload.finish()
+        turns.enter_context(_turn_in_memory())
+        return upload.file.read()
 
 
 def _inflate(rest: bytes, limit: int) -> bytes | None:
@@ -88,23 +83,23 @@ def _chunks(stream: IO[bytes], length: int | None, limit: int) -> Iterator[bytes
         try:
             chunk = stream.read(min(SMALL, limit + 1 - size))
         except Exception:  # Each server has errors of its own for a broken chunk or a lost client.
-            raise Refused(408, "incomplete") from None
+            raise Refusal(408, "incomplete") from None
         if not chunk:
             # A short body must not be taken for a bad signature, which one route answers with 200.
             if length is not None:
-                raise Refused(408, "incomplete")
+                raise Refusal(408, "incomplete")
             return
         size += len(chunk)
         if size > limit:
-            raise Refused(413, "too_large")
+            raise Refusal(413, "too_large")
         yield chunk
 
 
 @contextmanager
-def _turn(places: threading.Semaphore, wait: float) -> Iterator[None]:
-    if not places.acquire(timeout=wait):
-        raise Refused(503, "busy")
-    try:
+def _turn_in_memory() -> Iterator[None]:
+    with ExitStack() as taken:
+        for places, wait in ((_in_line, 0), (_in_memory, WAIT_FOR_MEMORY)):
+            if not places.acquire(timeout=wait):
+                raise Refusal(503, "busy")
+            taken.callback(places.release)
         yield
-    finally:
-        places.release()

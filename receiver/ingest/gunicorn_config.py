@@ -6,14 +6,20 @@ import logging
 import os
 import platform
 import sys
+import threading
 from contextlib import suppress
 from typing import Any
 
 from receiver import env, logs, plugins, settings
 from receiver.admin import logins
 from receiver.database import engine
+from receiver.ingest import spool
+from receiver.monitoring import alerts
+from receiver.plugins import PeriodicTask
 
 try:
+    if os.environ.get("WEB_CONCURRENCY") == "0":  # The Procfile has this for "unset", since gunicorn fails on "".
+        del os.environ["WEB_CONCURRENCY"]
     env.load()
     _env = env.Reader(os.environ)
     workers = _env.whole("WEB_CONCURRENCY", 2, least=1, most=256)
@@ -24,7 +30,8 @@ except env.SettingsError as error:
     sys.exit(str(error))
 
 worker_class = "receiver.ingest.gunicorn_worker.Worker"
-threads = 200  # Threads are made as needed, and mostly wait for a slow client or for a shared commit.
+# Threads are made as needed, and mostly wait for a slow client or for a shared commit. A small dyno allows 256 in all.
+threads = max(200 // workers - 10, 16)
 keepalive = 95  # Heroku's router drops an idle connection sooner, so it never reuses one that we are closing.
 graceful_timeout = 20
 preload_app = True
@@ -37,6 +44,8 @@ M_MMAP_THRESHOLD = -3
 def on_starting(_server: Any) -> None:
     try:
         plugins.check_settings()
+        if settings.current().spool_dir:  # A fault in the usual folder is logged, and must not stop ingest.
+            spool.folder()
     except env.SettingsError as error:
         sys.exit(str(error))
     own_log = logging.getLogger("gunicorn.error")
@@ -54,7 +63,9 @@ def on_starting(_server: Any) -> None:
 
 
 def post_worker_init(_worker: Any) -> None:
-    """A change of ADMIN_PASSWORD must end the sessions even if nobody opens the dashboard before it is changed back."""
+    for task in (PeriodicTask(spool.store_waiting, lambda: 2), PeriodicTask(alerts.look_for_worker, lambda: 5)):
+        task.start(threading.Event())
+    # A change of password must end the sessions even if nobody opens the dashboard before it is changed back.
     with suppress(*engine.DATABASE_ERRORS):
         logins.signing_key()
 

@@ -21,8 +21,12 @@ HELD_ERROR = "Held: an earlier event has this id and another body. Run this one 
 class Arrival(NamedTuple):
     event: NewEvent
     on_conflict: str  # `duplicate`, `new` or `hold`
-    retry_fields: Sequence[str] = ()
+    retry_fields: tuple[str, ...] = ()
     nonce: nonces.Nonce | None = None
+    tenant: tuple[str, str] | None = None  # This is the path of the field within which the id is unique, and its value.
+
+
+Numbered = dict[int, Arrival]  # Each key is a place among the arrivals.
 
 
 class Stored(NamedTuple):
@@ -56,58 +60,99 @@ def _digest(payload: str, raw_body: str, retry_fields: str) -> str:
 # A row that was pruned without a digest gives NULL in the comparison, so its id counts as a duplicate.
 INSERT_DIFFERENT = f"""
     WITH arrived AS MATERIALIZED (
-        SELECT number, new.provider, new.id, type, new.raw_body, new.headers, new.refs, hold, retry_fields::jsonb,
+        SELECT place, new.provider, new.id, type, new.raw_body, new.headers, new.refs, hold, retry_fields::jsonb,
                coalesce(new.payload, convert_from(new.raw_body, 'UTF8'))::jsonb AS payload,
-               old.payload AS old_payload, old.raw_body AS old_body, old.pruned_at, old.digest AS old_digest
+               nextval('webhook_events_number') AS number
         FROM unnest(%s::text[], %s::text[], %s::text[], %s::text[], %s::bytea[], %s::text[], %s::text[], %s::bool[],
                     %s::text[]) WITH ORDINALITY
-             AS new (provider, id, type, payload, raw_body, headers, refs, hold, retry_fields, number),
+             AS new (provider, id, type, payload, raw_body, headers, refs, hold, retry_fields, place),
              LATERAL (SELECT * FROM webhook_events WHERE id = new.id AND provider = new.provider OFFSET 0) old
         WHERE old.raw_body IS DISTINCT FROM new.raw_body
+    ), earlier AS MATERIALIZED (
+        SELECT shared.provider, shared.id,
+               CASE WHEN pruned_at IS NULL AND digest IS NULL THEN {_digest("payload", "raw_body", "retry_fields")}
+                    ELSE digest END AS old_digest
+        FROM (SELECT DISTINCT provider, id, retry_fields FROM arrived) shared,
+             LATERAL (SELECT * FROM webhook_events WHERE id = shared.id AND provider = shared.provider OFFSET 0) old
     ), digested AS MATERIALIZED (
         SELECT *, {_digest("payload", "raw_body", "retry_fields")} AS digest FROM arrived
     ), different AS MATERIALIZED (
-        SELECT *, id || ':' || left(encode(digest, 'hex'), 16) AS own_id FROM digested
-        WHERE digest <> CASE WHEN pruned_at IS NULL AND old_digest IS NULL
-                             THEN {_digest("old_payload", "old_body", "retry_fields")}
-                             ELSE old_digest END
+        SELECT *, id || ':' || left(encode(digest, 'hex'), 16) AS own_id
+        FROM digested JOIN earlier USING (provider, id) WHERE digest <> old_digest
     ), inserted AS (
         INSERT INTO webhook_events (provider, id, event_type, payload, raw_body, headers, refs, due_at, error_kind,
-                                    last_error)
+                                    last_error, number)
         SELECT provider, own_id, type, payload, raw_body, headers::jsonb, refs::jsonb,
                CASE WHEN NOT hold THEN now() END, CASE WHEN hold THEN '{HELD_KIND}' END,
-               CASE WHEN hold THEN '{HELD_ERROR}' END
+               CASE WHEN hold THEN '{HELD_ERROR}' END, number
         FROM different
         WHERE (SELECT 1 FROM webhook_events old WHERE old.id = own_id AND old.provider = different.provider) IS NULL
-        ORDER BY provider, own_id, number
+        ORDER BY provider, own_id, place
         ON CONFLICT DO NOTHING
         RETURNING provider, id
     )
-    SELECT number - 1, own_id,
+    SELECT place - 1, own_id,
            (provider, own_id) IN (SELECT * FROM inserted)
-           AND number = min(number) OVER (PARTITION BY provider, own_id)
+           AND place = min(place) OVER (PARTITION BY provider, own_id)
     FROM different
 """
+# `refs` has the tenant too, and outlasts a prune.
+TENANT = "SELECT coalesce(payload #>> %s, refs ->> 0) FROM webhook_events WHERE provider = %s AND id = %s"
 
 
 def store(db: Connection, arrivals: Sequence[Arrival], timeout: float | None = None) -> list[Stored]:
     """Store each arrival that is no duplicate, and say what became of each, in their order."""
-    in_order = dict.fromkeys(arrival.nonce for arrival in arrivals if arrival.nonce)
-    reused = {nonce for nonce in in_order if not nonces.spend(db, nonce, timeout)}
-    genuine = {number: arrival for number, arrival in enumerate(arrivals) if arrival.nonce not in reused}
-    firsts: dict[EventId, int] = {}
-    for number, arrival in genuine.items():
-        firsts.setdefault(arrival.event.pk, number)
-    inserted = {firsts[key] for key in events.insert(db, [arrivals[n].event for n in firsts.values()], timeout)}
-    results = [Stored(arrival.event.pk, n in inserted, forged=n not in genuine) for n, arrival in enumerate(arrivals)]
+    genuine = _genuine(db, arrivals, timeout)
+    inserted = _insert(db, genuine, timeout)
+    if others := _of_other_tenants(db, {n: each for n, each in genuine.items() if n not in inserted and each.tenant}):
+        genuine |= others
+        inserted |= _insert(db, others, timeout)
+    results = [
+        Stored(genuine.get(n, each).event.pk, n in inserted, forged=n not in genuine) for n, each in enumerate(arrivals)
+    ]
 
     # The insert has waited for any simultaneous copy to commit, so a second statement sees the row that won each id.
     if known := [n for n, arrival in genuine.items() if n not in inserted and arrival.on_conflict != "duplicate"]:
-        columns = tuple(map(list, zip(*(_columns(arrivals[number]) for number in known), strict=True)))
+        columns = tuple(map(list, zip(*(_columns(genuine[number]) for number in known), strict=True)))
         for position, own_id, new in db.exec_driver_sql(events.time_limit(timeout) + INSERT_DIFFERENT, columns):
-            event, on_conflict, *_ = arrivals[known[position]]
+            event, on_conflict, *_ = genuine[known[position]]
             results[known[position]] = Stored(EventId(event.provider, own_id), new, held=new and on_conflict == "hold")
     return results
+
+
+def _genuine(db: Connection, arrivals: Sequence[Arrival], timeout: float | None) -> Numbered:
+    """Leave out what reuses a nonce. Where the nonce names the event, a replay gets the id that the first one had."""
+    in_order = dict.fromkeys(arrival.nonce for arrival in arrivals if arrival.nonce)
+    firsts = {nonce: nonces.spend(db, nonce, timeout) for nonce in in_order}
+    genuine = {}
+    for number, arrival in enumerate(arrivals):
+        if not (nonce := arrival.nonce) or firsts[nonce] == nonce.comes_with:
+            genuine[number] = arrival
+        elif nonce.names_the_event and (first_id := firsts[nonce]):
+            genuine[number] = _with_id(arrival, first_id.decode())
+    return genuine
+
+
+def _insert(db: Connection, arrivals: Numbered, timeout: float | None) -> set[int]:
+    firsts: dict[EventId, int] = {}
+    for number, arrival in arrivals.items():
+        firsts.setdefault(arrival.event.pk, number)
+    return {firsts[key] for key in events.insert(db, [arrivals[n].event for n in firsts.values()], timeout)}
+
+
+def _of_other_tenants(db: Connection, arrivals: Numbered) -> Numbered:
+    """Where ids are unique only for each tenant, the first to use one keeps it, and any other's name is added."""
+    others = {}
+    for number, arrival in arrivals.items():
+        path, tenant = arrival.tenant or ("", "")
+        first = db.exec_driver_sql(TENANT, (path.split("."), *arrival.event.pk)).scalar()
+        if first not in (None, tenant):
+            others[number] = _with_id(arrival, f"{arrival.event.id}.{tenant}")
+    return others
+
+
+def _with_id(arrival: Arrival, event_id: str) -> Arrival:
+    return arrival._replace(event=arrival.event._replace(id=event_id))
 
 
 def _columns(arrival: Arrival) -> tuple[object, ...]:

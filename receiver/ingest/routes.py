@@ -6,8 +6,9 @@ from flask import Blueprint, Response, request
 from flask import Request as HttpRequest
 
 from receiver import logs, settings, sources
-from receiver.ingest import body, enqueuer, offered_secrets, rows, writer
-from receiver.ingest.body import Refused
+from receiver.errors import Refusal
+from receiver.ingest import body, courier, offered_secrets, rows, spool, writer
+from receiver.monitoring.rejections import REFUSED
 from receiver.sources import Source
 from receiver.sources.batches import MOST_EVENTS, TooManyEvents
 from receiver.sources.request import Rejected, Reply, Request
@@ -16,6 +17,7 @@ blueprint = Blueprint("ingest", __name__)
 NOT_ACCEPTED = b'{"accepted": false}'
 LARGEST_HANDSHAKE = 4096  # bytes; a larger body that fails to verify is never parsed
 SECONDS_PER_EVENT = 0.002  # A batch gets this much more time to be stored, for each of its events.
+REFUSAL_HEADERS = {405: {"Allow": "POST"}, 503: {"Retry-After": "2"}}  # Supabase retries only with the second.
 ROUTE = {"methods": ("GET", "POST"), "strict_slashes": False}
 Line = dict[str, object]  # These are the fields of a delivery's log line, which each step adds to.
 
@@ -50,18 +52,18 @@ def _deliver(name: str, rejected_status: int) -> Response:
     http: HttpRequest = request._get_current_object()  # type: ignore[attr-defined]  # Each use of the proxy is slow.
     try:
         if source is None or source.problem:
-            raise Refused(503, source.problem if source else f"{name.upper()}_WEBHOOK_SECRET is not set")
+            raise Refusal(503, source.problem if source else f"{name.upper()}_WEBHOOK_SECRET is not set")
         reply = _receive(source, http, line) if http.method == "POST" else _answer_get(source, http, line)
     except Rejected as rejected:
-        enqueuer.count_rejection(name, str(rejected))
+        _count_rejection(name, str(rejected))
         logs.warning("delivery", **line, status=rejected_status, reason=str(rejected))
         return _rejection(settings.current().sources[name], rejected_status)
-    except Refused as refused:
+    except Refusal as refused:
         logs.warning("delivery", **line, status=refused.status, reason=str(refused))
-        return _json(refused.status, NOT_ACCEPTED, {"Allow": "POST"} if refused.status == 405 else None)
+        return _refusal(source, refused.status, line)
     except Exception as error:  # The event is not known to be stored, so the provider must try again.
         logs.error("delivery", **line, status=503, error=error)
-        return _json(503, NOT_ACCEPTED)
+        return _refusal(source, 503, line)
     logs.info("delivery", **line, status=reply.status)
     response = Response(reply.body, reply.status, content_type=reply.content_type)
     if "handshake" in line:  # It may echo a stranger's text, which no browser must take for a page.
@@ -89,14 +91,20 @@ def _receive(source: Source, http: HttpRequest, line: Line) -> Reply:
         try:
             arrivals = rows.of(source, sent, verified)
         except TooManyEvents:
-            raise Refused(413, f"more than {MOST_EVENTS} events in one batch") from None
+            raise Refusal(413, f"more than {MOST_EVENTS} events in one batch") from None
         if arrivals:
             line.update(id=arrivals[0].event.id, type=arrivals[0].event.type)
-        stored = writer.store(arrivals, read.deadline + SECONDS_PER_EVENT * len(arrivals)) if arrivals else []
+        try:
+            stored = writer.store(arrivals, read.deadline + SECONDS_PER_EVENT * len(arrivals)) if arrivals else []
+        except Exception:
+            # The answer is still 503, since 200 means committed. A retry is then a duplicate.
+            line["spooled"] = source.may_spool(sent) and spool.keep(arrivals)
+            raise
         if any(each.forged for each in stored):
             line["verified"] = False
             raise Rejected("mismatch")
         line.update(rows.summary(stored))
+        courier.count(lambda tally: tally.verify(source.name))
         return source.reply(sent)
 
 
@@ -104,7 +112,7 @@ def _answer_get(source: Source, http: HttpRequest, line: Line) -> Reply:
     sent = _as_sent(source, http, b"")
     if reply := source.answer_unsigned(sent):
         return _shake_hands(source, sent, reply, line)
-    raise Refused(405, "not a handshake")
+    raise Refusal(405, "not a handshake")
 
 
 def _shake_hands(source: Source, sent: Request, reply: Reply, line: Line) -> Reply:
@@ -119,6 +127,20 @@ def _as_sent(source: Source, http: HttpRequest, data: bytes) -> Request:
     # Only an owner's scheme falls back on the URL that the request shows, and working that out takes time.
     url = http.base_url if source.is_owners else ""
     return source.request(data, http.headers, http.query_string.decode("latin-1"), http.method, url)
+
+
+def _count_rejection(name: str, reason: str) -> None:
+    courier.count(lambda tally: tally.reject(name, reason))
+
+
+def _refusal(source: Source | None, status: int, line: Line) -> Response:
+    if source and status in REFUSED:
+        # After a 408 the sender itself has seen its request fail.
+        is_lost = status != 408 and not (source.options.is_retried or line.get("spooled"))
+        courier.count(lambda tally: tally.refuse(source.name, status, is_lost))
+        if status == 413:
+            _count_rejection(source.name, "oversized")
+    return _json(status, NOT_ACCEPTED, REFUSAL_HEADERS.get(status))
 
 
 def _rejection(source: Source, status: int) -> Response:

@@ -1,6 +1,5 @@
 """Turns a verified request into the rows that are stored."""
 
-import hashlib
 import json
 from collections.abc import Sequence
 
@@ -8,19 +7,33 @@ from receiver import payloads, sources
 from receiver.events import NewEvent
 from receiver.ingest.identity import Arrival, Stored
 from receiver.ingest.nonces import Nonce
+from receiver.sources import places
 from receiver.sources.request import Request
-from receiver.sources.source import Found, Source, Verified
+from receiver.sources.source import MAX_NAME, Found, Source, Verified
 
 
 def of(source: Source, request: Request, verified: Verified) -> list[Arrival]:
-    options, kept, nonce = source.options, source.kept_headers(request.headers), None
+    kept, retry_fields, path = (
+        source.kept_headers(request.headers),
+        tuple(source.options.retry_fields),
+        source.options.tenant,
+    )
+    arrivals = []
+    for found in source.events(request):
+        tenant = places.value_at(f"body:{path}", found.request)[:MAX_NAME] if path else ""
+        row, nonce = _row(source, found, kept, tenant), _nonce(source, request, verified, found)
+        arrivals.append(Arrival(row, found.on_conflict, retry_fields, nonce, (path, tenant) if tenant else None))
+    return arrivals
+
+
+def _nonce(source: Source, request: Request, verified: Verified, found: Found) -> Nonce | None:
+    if not (verified.nonce or source.options.one_id_per_body):
+        return None
+    # The signed time may be ahead of ours by the tolerance, and is then accepted for as long again.
+    lasting = 2 * source.options.tolerance, verified.signed_at
     if verified.nonce:
-        # The signed time may be ahead of ours by the tolerance, and is then accepted for as long again.
-        nonce = Nonce(source.name, verified.nonce, hashlib.sha256(request.body).digest(), 2 * options.tolerance)
-    return [
-        Arrival(_row(source, found, kept), found.on_conflict, options.retry_fields, nonce)
-        for found in source.events(request)
-    ]
+        return Nonce(source.name, verified.nonce, request.digest, *lasting)
+    return Nonce(source.name, found.request.digest.hex(), found.id.encode(), *lasting, names_the_event=True)
 
 
 def summary(stored: Sequence[Stored]) -> dict[str, object]:
@@ -36,10 +49,12 @@ def summary(stored: Sequence[Stored]) -> dict[str, object]:
     return fields
 
 
-def _row(source: Source, found: Found, kept: dict[str, str]) -> NewEvent:
+def _row(source: Source, found: Found, kept: dict[str, str], tenant: str) -> NewEvent:
     request, (payload, fixed_json) = found.request, found.request.parsed
     if fixed_json is not None and "Content-Type" in request.headers:  # A forward needs it, to label the bytes.
         kept = kept | {"content-type": request.headers["Content-Type"]}
     headers = payloads.dumps(kept) if kept else None
-    refs = json.dumps(found_refs) if (found_refs := sources.refs(source.scheme, payload)) else None
+    refs = (
+        json.dumps(found_refs) if (found_refs := [tenant] if tenant else sources.refs(source.scheme, payload)) else None
+    )
     return NewEvent(source.name, found.id, found.type, fixed_json, request.body, headers, refs)

@@ -15,7 +15,7 @@ from contextlib import suppress
 from sqlalchemy.exc import DataError, DBAPIError, InternalError
 
 from receiver.database.engine import DATABASE_ERRORS, ingest_database
-from receiver.ingest import enqueuer, identity
+from receiver.ingest import courier, identity
 from receiver.ingest.body import ANSWER_WITHIN, SMALL
 from receiver.ingest.identity import Arrival, Stored
 from receiver.ingest.threads import once_per_process
@@ -106,7 +106,7 @@ class Writer:
                 answer.set_exception(error)
             return
         if due := [each.key for each in stored if each.new and not each.held]:
-            enqueuer.enqueue(due)
+            courier.enqueue(due)
         results = iter(stored)
         for arrivals, answer in group:
             answer.set_result([next(results) for _ in arrivals])

@@ -6,22 +6,27 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import NamedTuple, NoReturn
 
 from sqlalchemy import Connection
 
 from receiver import errors, logs, plugins, registry, settings
 from receiver.database.engine import autocommitting, database
-from receiver.events import EventId, attempts, bodies, waits
+from receiver.events import EventId, attempts, bodies, lines, waits
 from receiver.events.attempts import Claim, Failure, LeaseLost
-from receiver.events.large_event import LargeEvent
+from receiver.events.tables import BROKEN_KEY, LOADED, NO_KEY, TURN
 from receiver.events.turns import Turns
 from receiver.jobs import watchdog
 from receiver.monitoring import alerts
 from receiver.outbox import forward, messages
+from receiver.plugins import Plan
 
-SHORTEST_WAIT, LONGEST_WAIT = 2, 3600  # A postponed event waits as long as it has so far, within these seconds.
+# A postponed event waits as long as it has so far, within these seconds. One that waits for a service is woken when
+# that is back, so it can wait longer.
+SHORTEST_WAIT, LONGEST_WAIT, LONGEST_FOR_SERVICE = 2, 300, 3600
 WAIT_DAYS = 3
+JITTER = 0.25  # Waits differ by this share, so that events which failed together do not come back together.
 stopping = threading.Event()  # No attempt starts once this is set.
 _turns = Turns()
 
@@ -30,6 +35,7 @@ class Outcome(NamedTuple):
     pk: EventId
     processed: bool
     retry_in: float | None = None
+    waits_its_turn: bool = False
 
 
 class SharedTransaction(Connection):
@@ -45,20 +51,28 @@ class SharedTransaction(Connection):
         raise RuntimeError("A processor must not roll back: raise an error, or use `with db.begin_nested():`")
 
 
-def run(key: EventId | None) -> list[Outcome]:
+@dataclass
+class Attempt:
+    db: Connection
+    claim: Claim
+    key: str | None  # This is the event's key as it is stored, or None until it has been worked out.
+    handled: bool = False  # Something had a use for the event.
+    follow_ups: list[EventId] = field(default_factory=list)  # Its committed work has stored these events.
+
+
+def run(which: EventId | None) -> list[Outcome]:
     """Attempt this event, or the one whose turn it is, and then any that it stored. Empty if none could be claimed."""
     if stopping.is_set():
         return []
     lease = settings.current().attempt_timeout
     with SharedTransaction(database()) as db:
         with autocommitting(db):
-            claim = attempts.claim(db, key, lease) if key else _turns.claim(db, lease)
+            claim = attempts.claim(db, which, lease) if which else _turns.claim(db, lease)
         if claim is None:
             return []
-        follow_ups: list[EventId] = []
-        cause = messages.cause.set(claim.pk)
+        attempt, cause = Attempt(db, claim, claim.key), messages.cause.set(claim.pk)
         try:
-            outcome = _attempt(db, claim, follow_ups)
+            outcome = _make(attempt)
         except LeaseLost:
             logs.warning("lease_lost", **_about(claim))
             outcome = Outcome(claim.pk, processed=False)
@@ -66,7 +80,7 @@ def run(key: EventId | None) -> list[Outcome]:
             messages.cause.reset(cause)
             if bodies.holding_lock:
                 stopping.set()  # The worker starts a new process in place of this one.
-    return [outcome, *(each for follow_up in follow_ups for each in run(follow_up))]
+    return [outcome, *(each for follow_up in attempt.follow_ups for each in run(follow_up))]
 
 
 def work_due() -> int:
@@ -77,107 +91,121 @@ def work_due() -> int:
     return count
 
 
-def _attempt(db: Connection, claim: Claim, follow_ups: list[EventId]) -> Outcome:
-    if claim.spent:  # The last attempt crashed, so nothing has recorded its failure.
-        return _fail(claim, Failure(attempts.UNFINISHED, attempts.UNFINISHED_KIND), final=True)
-    began = time.monotonic()
+def _make(attempt: Attempt) -> Outcome:
+    db, claim, began = attempt.db, attempt.claim, time.monotonic()
+    if claim.crashed:  # Nothing has recorded that failure, so this claim is only for doing that.
+        db.close()
+        return _fail(attempt, Failure(attempts.UNFINISHED, attempts.UNFINISHED_KIND))
     if claim.attempt > 1:  # An attempt that hangs or crashes writes no other line.
         logs.info("retrying", **_about(claim), pid=os.getpid())
     try:
         with watchdog.limit(settings.current().attempt_timeout):
-            handled = _work(db, claim, follow_ups)
+            finished = _work(attempt)
     except (LeaseLost, KeyboardInterrupt):
         raise
     except errors.Postponed as reason:
         db.close()
-        return _postpone(claim, reason)
+        return _postpone(attempt, reason)
     except BaseException as error:  # A call of sys.exit() in a processor is a failure like any other.
         db.close()
-        failure = Failure(errors.message(error), errors.kind(error), errors.trace(error))
-        return _fail(claim, failure, final=isinstance(error, errors.DoNotRetry), error=error)
-    logs.info("processed", **_about(claim), handled=handled, ms=round((time.monotonic() - began) * 1000))
-    if claim.waiting_for:
+        return _fail(attempt, Failure(errors.message(error), errors.kind(error), errors.trace(error)), error)
+    if not finished:
+        return Outcome(claim.pk, processed=False, waits_its_turn=True)
+    logs.info("processed", **_about(claim), handled=attempt.handled, ms=round((time.monotonic() - began) * 1000))
+    if claim.waiting_for and claim.waiting_for in plugins.installed.services:
         with db.begin():
             waits.note_success(db, claim.waiting_for)
     return Outcome(claim.pk, processed=True)
 
 
-def _work(db: Connection, claim: Claim, follow_ups: list[EventId]) -> bool:
-    """Return whether anything had a use for the event."""
+def _work(attempt: Attempt) -> bool:
+    """Return False if the event has to wait for its turn."""
+    db, claim = attempt.db, attempt.claim
+    if attempt.key is None and not claim.quiet and registry.has_key(claim.provider, claim.type):
+        attempt.key = lines.join(db, claim)
     plan = plugins.plan(claim)
+    if claim.origin == LOADED:
+        plan = Plan(audience=plan.audience)
     if plan.prepare:
         plan.prepare(claim, db)
     shown = plan.audience != "nobody" and not claim.quiet
     processors = registry.processors_for(claim.provider, claim.type, plan.audience == "connect") if shown else []
-    destinations = forward.destinations_for(claim.provider, claim.type) if shown and plan.audience == "everyone" else []
+    is_forwarded = shown and plan.audience == "everyone" and claim.origin != LOADED
+    destinations = forward.destinations_for(claim.provider, claim.type) if is_forwarded else []
+    attempt.handled = bool(destinations or plan.work or processors)
 
     # Each step commits before the next. So an outage at Stripe holds back no forward, and a processor's bug no grant.
     if destinations:
-        with _holding(db, claim):
+        with _step(attempt, is_last=not (plan.work or processors)):
             forward.stage(db, claim, destinations)
-            if not (plan.work or processors):
-                attempts.finish(db, claim, handled=True)
     if plan.work:
-        with _holding(db, claim):
+        with _step(attempt, is_last=not processors):
             stored = plan.work(claim, db)
-            if not processors:
-                attempts.finish(db, claim, handled=True)
-        follow_ups += stored
-    if (destinations or plan.work) and not processors:
-        return True
+        attempt.follow_ups += stored
+    if processors:
+        return _run_processors(attempt, processors)
+    if not attempt.handled:
+        with db.begin() if attempt.key else autocommitting(db):
+            _finish(attempt)
+    return True
 
-    if not processors:
-        with db.begin():
-            attempts.finish(db, claim, handled=False)
+
+def _run_processors(attempt: Attempt, processors: list[registry.Registration]) -> bool:
+    db, claim, key = attempt.db, attempt.claim, attempt.key or NO_KEY
+    if key == BROKEN_KEY:
+        lines.raise_key_error(claim.as_event())
+    if key != NO_KEY and lines.must_wait(db, claim, key):
         return False
-
     claim.body.reserve_memory()  # This may postpone the event, which must happen before any processor has run.
-    with _holding(db, claim, sealed=True):
+    with _step(attempt, is_last=True, sealed=True):
         for processor in processors:
-            registry.call(processor, _event(claim), db)
-        attempts.finish(db, claim, handled=True, sealed=True)
+            registry.call(processor, claim.as_event(), db)
     return True
 
 
 @contextmanager
-def _holding(db: Connection, claim: Claim, sealed: bool = False) -> Iterator[None]:
-    with db.begin():
-        attempts.hold(db, claim, settings.current().attempt_timeout, sealed)
+def _step(attempt: Attempt, is_last: bool, sealed: bool = False) -> Iterator[None]:
+    with attempt.db.begin():
+        attempts.hold(attempt.db, attempt.claim, settings.current().attempt_timeout, sealed)
         yield
+        if is_last:
+            _finish(attempt, sealed)
 
 
-def _event(claim: Claim) -> registry.Event:
-    """Each processor gets a payload of its own, so that it cannot change what the next one is told."""
-    body = claim.body
-    payload, raw = ({}, b"") if body.large else (body.take_payload(), body.raw or b"")
-    event = registry.Event(*claim.pk, claim.type, payload, claim.attempt, claim.headers or {}, raw, claim.received_at)
-    return LargeEvent.of(event, body) if body.large else event
+def _finish(attempt: Attempt, sealed: bool = False) -> None:
+    attempts.finish(attempt.db, attempt.claim, attempt.handled, sealed)
+    lines.leave(attempt.db, attempt.claim, attempt.key)
 
 
-def _postpone(claim: Claim, reason: errors.Postponed) -> Outcome:
-    message = errors.message(reason)
+def _postpone(attempt: Attempt, reason: errors.Postponed) -> Outcome:
+    claim, what, message = attempt.claim, reason.waiting_for, errors.message(reason.__cause__ or reason)
     if claim.waited > WAIT_DAYS * 86400:
-        message = f"It waited {WAIT_DAYS} days for {reason.waiting_for}. {message}"
-        return _fail(claim, Failure(message, f"waited too long for {reason.waiting_for}"), final=True)
-    # The wait is partly random, so that events which failed together do not come back together.
-    wait = reason.seconds or min(max(claim.waited, SHORTEST_WAIT), LONGEST_WAIT) * random.uniform(0.75, 1)
+        failure = Failure(f"It waited {WAIT_DAYS} days for {what}. {message}", f"waited too long for {what}")
+        return _fail(attempt, failure, final=True)
+    if reason.seconds is None:
+        longest = LONGEST_FOR_SERVICE if what in plugins.installed.services else LONGEST_WAIT
+        wait = min(max(claim.waited, SHORTEST_WAIT), longest) * random.uniform(1 - JITTER, 1)
+    else:
+        wait = min(reason.seconds, WAIT_DAYS * 86400) * random.uniform(1, 1 + JITTER)
     with database().begin() as db:
-        attempts.postpone(db, claim, reason.waiting_for, message, wait)
-    logs.info("postponed", **_about(claim), waiting_for=reason.waiting_for, retry_in=f"{wait:.0f}")
-    return Outcome(claim.pk, processed=False)
+        attempts.postpone(db, claim, what, message, wait)
+    logs.info("postponed", **_about(claim), waiting_for=what, retry_in=f"{wait:.0f}")
+    return Outcome(claim.pk, processed=False, waits_its_turn=what == TURN)
 
 
-def _fail(claim: Claim, failure: Failure, final: bool, error: BaseException | None = None) -> Outcome:
-    dead = final or claim.attempt >= settings.MAX_ATTEMPTS
-    wait = None if dead else settings.current().retry_intervals[claim.attempt - 1]
+def _fail(attempt: Attempt, failure: Failure, error: BaseException | None = None, final: bool = False) -> Outcome:
+    claim, wait = attempt.claim, None
+    if not (final or isinstance(error, errors.DoNotRetry) or claim.attempt >= settings.MAX_ATTEMPTS):
+        wait = settings.current().retry_intervals[claim.attempt - 1] * random.uniform(1, 1 + JITTER)
     with database().begin() as db:
         attempts.fail(db, claim, failure, wait)
-        if dead:
+        if wait is None:
             alerts.report_dead(db, claim, failure)
-    if dead:
+            lines.leave(db, claim, attempt.key)
+    if wait is None:
         logs.error("dead", **_about(claim), error=error or failure.kind)
     else:
-        logs.warning("failed", **_about(claim), error=error or failure.kind, retry_in=f"{wait:g}")
+        logs.warning("failed", **_about(claim), error=error or failure.kind, retry_in=f"{wait:.0f}")
     return Outcome(claim.pk, processed=False, retry_in=wait)
 
 

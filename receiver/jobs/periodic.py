@@ -1,14 +1,12 @@
 """The worker's one process for all that is not an event. Each task has a thread, so a slow one delays no other."""
 
-import threading
-
 from rq.registry import clean_registries
 from rq.scheduler import RQScheduler
 from rq.serializers import JSONSerializer
 from rq.worker_registration import clean_worker_registry
 from sqlalchemy import Connection, event
 
-from receiver import errors, logs, plugins, queue, settings
+from receiver import logs, plugins, queue, settings
 from receiver.database import timestamps
 from receiver.database.engine import database, make_pools, redis
 from receiver.events import value_index
@@ -34,8 +32,10 @@ def run() -> None:
         PeriodicTask(heartbeat.beat, tick),
         PeriodicTask(alerts.look_at_postgres, tick),
         PeriodicTask(alerts.summarise_dead, tick),
+        PeriodicTask(alerts.look_for_long_waits, lambda: 6 * tick()),
         PeriodicTask(alerts.look_for_held, tick),
         PeriodicTask(alerts.look_for_rejections, tick),
+        PeriodicTask(alerts.look_for_lost, tick),
         PeriodicTask(outages.watch, outages.pause),
         PeriodicTask(roll_up_hourly_counts, lambda: 10),
         PeriodicTask(value_index.extend, lambda: value_index.PAUSE),
@@ -47,7 +47,7 @@ def run() -> None:
     make_pools()
     event.listen(database(), "begin", _limit_lock_waits)
     for task in tasks:
-        threading.Thread(target=_repeat, args=(task,), daemon=True).start()
+        task.start(stopping)
     while not stopping.wait(1):
         pass
     sender.join()
@@ -58,21 +58,8 @@ def tick() -> float:
     return min(settings.current().sweep_interval, heartbeat.EVERY)
 
 
-def _repeat(task: PeriodicTask) -> None:
-    last_failure = None
-    while not stopping.is_set():
-        try:
-            task.run()
-            last_failure = None
-        except Exception as error:
-            if (failure := errors.kind(error)) != last_failure:  # An outage is logged once, not at every try.
-                logs.error("task_failed", task=f"{task.run.__module__}.{task.run.__name__}", error=error)
-            last_failure = failure
-        stopping.wait(task.pause())
-
-
 def _limit_lock_waits(db: Connection) -> None:
-    """The tasks share three connections. Those that wait for a locked table must not keep them from the rest."""
+    """The tasks share two connections. Those that wait for a locked table must not keep them from the rest."""
     db.exec_driver_sql("SET LOCAL lock_timeout = '1s'")
 
 

@@ -9,6 +9,7 @@ from receiver import error_reports, logs, queue, settings
 from receiver.database.engine import redis
 from receiver.env import SettingsError
 from receiver.jobs import rq_options, worker
+from receiver.words import PROGRAM
 
 logs.setup()
 error_reports.install()
@@ -24,6 +25,6 @@ try:
     redis().ping()
 except RedisError as error:
     # `rq worker` would exit before it came to our class, which sweeps without Redis and joins it once it is back.
-    logs.warning("redis_unavailable", error=error, hint="`flask doctor` says why")
+    logs.warning("redis_unavailable", error=error, hint=f"`{PROGRAM} doctor` says why")
     worker.serve()
     sys.exit()

@@ -7,10 +7,11 @@ import click
 from click.core import ParameterSource
 
 from receiver import logs, queue
+from receiver.words import PROGRAM
 
 # RQ applies these before it calls us, and the scheduler always runs.
 OBEYED = ("config", "worker_class", "path", "pid", "url", "with_scheduler")
-RUNS_UNTIL_STOPPED = "the worker runs until it is stopped. For one pass over what is due, use `flask sweep`"
+RUNS_UNTIL_STOPPED = f"the worker runs until it is stopped. For one pass over what is due, use `{PROGRAM} sweep`"
 REFUSED = {
     **dict.fromkeys(("burst", "max_jobs", "max_idle_time"), RUNS_UNTIL_STOPPED),
     **dict.fromkeys(("job_class", "queue_class", "connection_class", "serializer"), "the web process would not match"),

@@ -1,16 +1,17 @@
-"""The incidents that the worker looks for: dead events, held events, rejected requests, and Postgres itself."""
+"""The incidents that we look for: dead, waiting and held events, requests turned away, the worker and Postgres."""
 
 import shlex
 
 from sqlalchemy import Connection, func, select
 
-from receiver import settings
-from receiver.database import problems, timestamps
-from receiver.database.engine import database
-from receiver.events import attempts
+from receiver import plugins, settings, times
+from receiver.database import problems, quick_reads, timestamps
+from receiver.database.engine import DATABASE_ERRORS, database
+from receiver.events import attempts, waits
 from receiver.events.attempts import Claim, Failure
 from receiver.events.search import HELD, c
-from receiver.monitoring import rejected, rejections, writable
+from receiver.monitoring import heartbeat, rejected, rejections, writable
+from receiver.outbox import incidents
 from receiver.outbox.incidents import DirectIncident, Incident
 from receiver.outbox.stage import stage_alert
 from receiver.words import command, counted
@@ -18,7 +19,9 @@ from receiver.words import command, counted
 HOUR = 3600
 ONE_BY_ONE = 3  # So many events that die of one error, with no quiet hour between them, get an alert each.
 LISTED = 10
+LONG_WAIT, WAITING = 900, "waiting for "
 MORE_DEAD = "more dead events"
+WORKER = DirectIncident("worker", after=120 - 3 * heartbeat.EVERY)
 POSTGRES = DirectIncident("postgres", after=60)
 
 
@@ -54,6 +57,19 @@ def summarise_dead() -> None:
         ]
         lines.append(f"Once the cause is fixed: {command('reprocess --dead')} {settings.current().admin_link('dead')}")
         stage_alert(db, key, f"More dead events: {sum(count for _, count, _ in groups)}", "\n".join(lines).strip())
+
+
+def look_for_long_waits() -> None:
+    """`outages` tells of the services that the plugin watches. This tells of all else, such as a `RetryLater`."""
+    with database().begin() as db:
+        waiting = [each for each in waits.longest(db) if each[0] not in plugins.installed.services]
+        for what, seconds, count, message in waiting:
+            if seconds >= LONG_WAIT:
+                text = f"{counted(count, 'event')} waiting, the first for {times.span(seconds)}: {message[:500]}\n"
+                text += "They spend no attempts, and each is dead once it has waited three days."
+                Incident(WAITING + what).failing(db, f"Events keep waiting for {what}", text)
+        for what in set(incidents.named(db, WAITING)) - {what for what, *_ in waiting}:
+            Incident(WAITING + what).over(db)
 
 
 def look_for_held() -> None:
@@ -92,9 +108,39 @@ def look_for_rejections() -> None:
             incident.failing(db, f"Webhooks from {source} are being rejected", text)
 
 
+def look_for_lost() -> None:
+    for source in settings.current().sources:
+        if not (lost := rejections.lost(source)):
+            continue
+        lines = [
+            f"{counted(lost.deliveries, 'request')} got 413 or 503 between {times.stamp(lost.first)} and "
+            f"{times.stamp(lost.last)}, and could not be kept. {source} may not send them again, so redeliver them "
+            "there. The web process's log has each reason.",
+            "A stranger can cause this too, so it is sent at most once in six hours.",
+        ]
+        with database().begin() as db:
+            incident = Incident(f"refusals {source}", every=6 * HOUR)
+            alerted = incident.failing(db, f"Webhooks from {source} were refused", "\n".join(lines))
+        if alerted:
+            rejections.forget_lost(source, lost)
+
+
+def look_for_worker() -> None:
+    """Only a web process can tell of this. While it cannot read Postgres it knows nothing, and starts counting anew."""
+    try:
+        age = quick_reads.run(heartbeat.age)
+    except DATABASE_ERRORS:
+        WORKER.start_over()
+        return
+    if age is None or age > 3 * heartbeat.EVERY:
+        WORKER.failing("No worker is running", "Events are stored and wait for one. Nothing is sent meanwhile.")
+    else:
+        WORKER.over("A worker is running again")
+
+
 def look_at_postgres() -> None:
     if error := writable.write_error():
-        effect = "Deliveries get 503, so most providers will send them again. Stored events are waiting."
+        effect = "Deliveries get 503, and wait in the spool or are sent again. Stored events are waiting."
         POSTGRES.failing("Postgres has taken no events for a minute", f"{problems.explain(error).text}\n{effect}")
     else:
         POSTGRES.over("Postgres takes events again", "Work has resumed.")

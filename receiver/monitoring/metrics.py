@@ -4,6 +4,7 @@ Every label's value is a name from the owner's settings, or a fixed word, so a s
 """
 
 from collections.abc import Iterator
+from itertools import product
 
 from prometheus_client.core import CounterMetricFamily as Counter
 from prometheus_client.core import GaugeMetricFamily as Gauge
@@ -89,7 +90,7 @@ def _destinations(now: Health) -> Iterator[Metric]:
 
 def _rejections() -> Iterator[Metric]:
     try:
-        counts = rejections.total()
+        counts, refusals = rejections.total(), rejections.total(rejections.REFUSALS)
     except RedisError:
         counts = None
     yield Gauge("webhook_redis_up", "1 if Redis answered.", counts is not None)
@@ -98,4 +99,7 @@ def _rejections() -> Iterator[Metric]:
     rejected = Counter("webhook_rejections", "Requests that were rejected.", labels=["source", "reason"])
     for labels in sorted({*counts, *((source, reason) for source in settings.current().sources for reason in CAUSES)}):
         rejected.add_metric(labels, counts[labels])
-    yield rejected
+    refused = Counter("webhook_refusals", "Deliveries that we could not take.", labels=["source", "status"])
+    for labels in sorted({*refusals, *product(settings.current().sources, map(str, rejections.REFUSED))}):
+        refused.add_metric(labels, refusals[labels])
+    yield from (rejected, refused)

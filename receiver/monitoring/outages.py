@@ -48,9 +48,7 @@ def watch() -> None:
         with database().begin() as db:
             our_turn = timestamps.claim_period(db, f"watch {service}", pause() / 2)
         if our_turn:
-            # A process that has had a job sweeps afterwards, so a few ids are enough to start on all of them.
-            for key in _watch(service, is_up)[: queue.FEW]:
-                queue.enqueue_if_few([key])
+            queue.hurry(_watch(service, is_up))
 
 
 def _watch(service: str, is_up: Callable[[], bool]) -> list[EventId]:

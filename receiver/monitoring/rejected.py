@@ -2,21 +2,18 @@
 
 import difflib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from sqlalchemy import Connection, select
-
 from receiver import settings, sources, times
-from receiver.database import reading
-from receiver.events.search import c
 from receiver.monitoring import rejections
 from receiver.words import counted
 
 HOURS = 24
 LATELY = timedelta(hours=2)
-THRESHOLD = 5  # Fewer rejections than this, on a source whose deliveries succeed, are probably a stranger's.
+# Fewer rejections than these, on a source whose deliveries succeed, are probably a stranger's.
+THRESHOLD, IN_A_ROW = 5, 3
 PATHS_SHOWN = 5
 CAUSES = {
     "mismatch": "The signature does not match: {0}_WEBHOOK_SECRET is probably not the secret that the provider shows "
@@ -45,30 +42,48 @@ def cause(source: str, reasons: Counter[str]) -> str:
     return CAUSES[reasons.most_common(1)[0][0]].format(source.upper())
 
 
-def notices(db: Connection) -> list[Notice]:
+def notices() -> list[Notice]:
     """List the sources, and then the paths that lead to none. This raises RedisError if Redis does not answer."""
-    return [*_sources(db), *sorted(_paths(db), key=lambda notice: not notice.needs_a_person)[:PATHS_SHOWN]]
+    verified = rejections.last_times(rejections.LAST_VERIFIED, HOURS)
+    paths = sorted(_paths(verified), key=lambda notice: not notice.needs_a_person)
+    return [*_sources(verified), *_refusals(), *paths[:PATHS_SHOWN]]
 
 
-def _sources(db: Connection) -> Iterator[Notice]:
-    today, lately = rejections.recent(HOURS), rejections.recent(hours=2)
+def _sources(verified: Mapping[str, datetime]) -> Iterator[Notice]:
+    """Only what came after a source's last verified delivery can show that its secret is wrong."""
+    today = rejections.recent(HOURS)
     for source, last in rejections.last_times(rejections.LAST_OF_SOURCE, HOURS).items():
         if source not in settings.current().sources or not (reasons := reasons_of(source, today)):
             continue
-        delivered, recent = _last_delivery(db, source), reasons_of(source, lately)
-        count = f"{reasons.total():,} in the last day, the last at {times.clock(last)}."
-        if delivered and delivered > last:
+        since = reasons_of(source, rejections.in_a_row(source))
+        if not since:
+            count = f"{reasons.total():,} in the last day, the last at {times.clock(last)}."
             advice = "Deliveries have succeeded since. If these were real, have the provider send them again."
             yield Notice(False, f"Requests to {source} were rejected", f"{count} {advice}")
-        elif delivered and reasons.total() < THRESHOLD:
-            title = f"{counted(reasons.total(), 'request')} to {source} {'was' if reasons.total() == 1 else 'were'}"
-            yield Notice(False, f"{title} rejected", f"The last at {times.clock(last)}. {cause(source, reasons)}")
+        elif source in verified and since.total() < IN_A_ROW:
+            title = f"{counted(since.total(), 'request')} to {source} {'was' if since.total() == 1 else 'were'}"
+            yield Notice(False, f"{title} rejected", f"The last at {times.clock(last)}. {cause(source, since)}")
         else:
-            title = f"Requests to {source} {'are being' if recent else 'were'} rejected"
-            yield Notice(True, title, f"{count} {cause(source, recent or reasons)}")
+            title = f"Requests to {source} {'are being' if datetime.now(UTC) - last < LATELY else 'were'} rejected"
+            yield Notice(
+                True, title, f"{since.total():,} in a row, the last at {times.clock(last)}. {cause(source, since)}"
+            )
 
 
-def _paths(db: Connection) -> Iterator[Notice]:
+def _refusals() -> Iterator[Notice]:
+    today = rejections.recent(HOURS, rejections.REFUSALS)
+    for name, source in settings.current().sources.items():
+        if count := today[name, "503"]:
+            fate = (
+                "The provider tries again."
+                if source.options.is_retried
+                else "Those that we could not keep raise an alert."
+            )
+            title = f"{counted(count, 'request')} to {name} got 503"
+            yield Notice(bool(rejections.lost(name)), title, f"That is in the last day. {fate}")
+
+
+def _paths(verified: Mapping[str, datetime]) -> Iterator[Notice]:
     configured = settings.current().sources
     for path, last in rejections.last_times(rejections.LAST_OF_PATH, HOURS).items():
         if any(source.path == path for source in configured.values()):
@@ -84,13 +99,7 @@ def _paths(db: Connection) -> Iterator[Notice]:
         ]
         if name and not near:
             advice.append(f"If {name} is a source of yours, set {name.upper().replace('-', '_')}_WEBHOOK_SECRET.")
-        delivered = _last_delivery(db, near[0]) if near else None
+        delivered = verified.get(near[0]) if near else None
         goes_on = bool(advice) and datetime.now(UTC) - last < LATELY and not (delivered and delivered > last)
         title = f"Requests to {path} {'find' if goes_on else 'found'} no source"
         yield Notice(goes_on, title, " ".join([f"The last came at {times.clock(last)}.", *advice[:1]]))
-
-
-def _last_delivery(db: Connection, source: str) -> datetime | None:
-    since = datetime.now(UTC) - timedelta(hours=HOURS)
-    query = select(c.received_at).where(c.provider == source, c.origin == "delivery", c.received_at > since)
-    return reading.unless_locked(db, lambda: db.scalar(query.order_by(c.received_at.desc()).limit(1)))

@@ -1,7 +1,6 @@
 """Makes one try at one message, and records how it went for the message and for its target."""
 
 import tempfile
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -14,7 +13,8 @@ from receiver.outbox.channel import Undelivered
 from receiver.outbox.sending import Message
 from receiver.outbox.targets import Target
 
-_reading_large_body = threading.Lock()  # Large bodies take turns, so that they never hold all of our connections.
+DAY = 86400
+_last_lane: dict[Target, str] = {}
 
 
 def claim(target: Target, probe: bool = False) -> Message | None:
@@ -22,7 +22,9 @@ def claim(target: Target, probe: bool = False) -> Message | None:
     with outbox_database().connect() as db, autocommitting(db):
         if probe and not targets.claim_probe(db, target, lease):
             return None
-        return sending.claim(db, target, lease, probe)
+        if message := sending.claim(db, target, lease, _last_lane.get(target, ""), probe):
+            _last_lane[target] = message.lane
+        return message
 
 
 def deliver(target: Target, message: Message, probe: bool = False) -> bool:
@@ -30,9 +32,13 @@ def deliver(target: Target, message: Message, probe: bool = False) -> bool:
     about = {"channel": target.channel, "target": target.name, "source": message.provider, "id": message.event_id}
     waits = rules.of(target).waits()
     if failure := _try(target, message, tries=len(waits) + 1):
+        # A host that names a time is only busy, so the try does not count, for up to a day.
+        is_told_when = rules.is_host(target) and bool(failure.retry_after) and not failure.final
         wait = _wait(message, failure, waits, probe)
+        if is_told_when:
+            wait = failure.retry_after if message.age < DAY else None
         with outbox_database().begin() as db:
-            _record_failure(db, target, message, failure, wait, probe)
+            _record_failure(db, target, message, failure, wait, probe, is_free=probe or is_told_when)
         logs.warning("message_failed", **about, attempt=message.attempts, error=failure, retry_in=wait)
         return False
     with outbox_database().connect() as db:
@@ -83,7 +89,7 @@ def _body(message: Message) -> Iterator[call.Body]:
         yield bytes(message.body or b"")
         return
     with tempfile.TemporaryFile() as file:
-        with _reading_large_body, outbox_database().begin() as db:
+        with outbox_database().begin() as db:
             file.writelines(sending.body_parts(db, message))
         file.seek(0)
         yield file
@@ -97,7 +103,13 @@ def _wait(message: Message, failure: Undelivered, waits: list[float], probe: boo
 
 
 def _record_failure(
-    db: Connection, target: Target, message: Message, failure: Undelivered, wait: float | None, probe: bool
+    db: Connection,
+    target: Target,
+    message: Message,
+    failure: Undelivered,
+    wait: float | None,
+    probe: bool,
+    is_free: bool,
 ) -> None:
     if _is_targets_fault(target, message, failure):
         targets.record_failure(db, target, message.id, str(failure), failure.retry_after)
@@ -105,7 +117,7 @@ def _record_failure(
         outages.end(db, target)
     elif probe:
         targets.try_now(db, target)
-    if sending.fail(db, message, str(failure), wait, refund=probe and wait is not None) and wait is None:
+    if sending.fail(db, message, str(failure), wait, refund=is_free and wait is not None) and wait is None:
         tries = "1 try" if message.attempts == 1 else f"{message.attempts} tries"
         outages.report_dead(db, target, f"{failure}. Given up after {tries}", message.event_id)
 

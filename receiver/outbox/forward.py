@@ -33,12 +33,12 @@ def stage(db: Connection, claim: Claim, apps: list[Destination]) -> None:
 def describe(
     app: Destination, event: EventId, event_type: str, kept: Mapping[str, str] | None, body: bytes | None, run: str = ""
 ) -> Forward:
-    """The keys are the first release's where it had one, so that its workers and ours stage a message once."""
+    """A message's key makes its id, which is stored, so the form of the keys must never change."""
     target, is_fact = rules.target_of(app), event.provider == sources.FACTS
     if is_fact and app.is_callback:
-        return Forward(target, event.id, event, {"webhook_id": event.id}, body)
+        return Forward(target, f"{event.id} {run}".strip(), event, {"webhook_id": event.id}, body, event_type)
     about = {"webhook-source": event.provider, "webhook-event-id": event.id, "webhook-event-type": event_type}
     headers = {name: quote(value, safe="/:@+=;, ").strip() for name, value in {**about, **(kept or {})}.items()}
     message = {"webhook_id": event.id if is_fact else f"msg_{messages.digest(*event)}", "headers": headers}
     source = "" if app.target == destinations.FORWARD + event.provider else f"\n{event.provider}"
-    return Forward(target, f"{event.id} {run}{source}", event, message, body)
+    return Forward(target, f"{event.id} {run}{source}", event, message, body, event_type)

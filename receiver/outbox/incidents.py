@@ -72,6 +72,12 @@ class Incident:
         return Ongoing(*row) if row else None
 
 
+def named(db: Connection, prefix: str) -> list[str]:
+    """Return the rest of the name of each incident that is going on and starts so."""
+    query = text("SELECT name FROM webhook_incidents WHERE starts_with(name, :prefix)")
+    return [name.removeprefix(prefix) for name in db.scalars(query, {"prefix": prefix})]
+
+
 def forget_old(db: Connection) -> None:
     """Many incidents are never said to be over, and some have a host or an error in their name."""
     db.execute(text("DELETE FROM webhook_incidents WHERE failing_at < now() - interval '30 days'"))
@@ -107,6 +113,9 @@ class DirectIncident:
         if alerted:
             self._put(title, text)
         self._send()
+
+    def start_over(self) -> None:
+        self._since = None
 
     @property
     def _key(self) -> str:

@@ -27,6 +27,7 @@ class Forward(NamedTuple):
     event: EventId
     message: Json
     body: bytes | None  # This is for an event that has no `raw_body`.
+    lane: str  # The lanes of a target take turns.
 
 
 class Restarted(NamedTuple):
@@ -35,17 +36,18 @@ class Restarted(NamedTuple):
 
 
 STAGE = text("""
-    INSERT INTO webhook_outbox (id, channel, target, message, body, provider, event_id, due_at)
-    SELECT :id, :channel, :name, CAST(:message AS jsonb), :body, :provider, :event_id, now()
+    INSERT INTO webhook_outbox (id, channel, target, message, body, provider, event_id, lane, due_at)
+    SELECT :id, :channel, :name, CAST(:message AS jsonb), :body, :provider, :event_id,
+           coalesce((SELECT event_type FROM webhook_events WHERE id = :event_id AND provider = :provider), ''), now()
     WHERE NOT EXISTS (SELECT FROM webhook_outbox WHERE id = :id)
     ON CONFLICT DO NOTHING
 """)
 STAGE_FORWARDS = """
-    INSERT INTO webhook_outbox AS m (id, channel, target, message, body, provider, event_id, due_at)
+    INSERT INTO webhook_outbox AS m (id, channel, target, message, body, provider, event_id, lane, due_at)
     SELECT new.id, channel, target, message::jsonb, coalesce(e.raw_body, body, convert_to(payload::text, 'UTF8')),
-           new.provider, event_id, clock_timestamp()
-    FROM unnest(%s::text[], %s::text[], %s::text[], %s::text[], %s::text[], %s::text[], %s::bytea[])
-         AS new (id, channel, target, provider, event_id, message, body),
+           new.provider, event_id, lane, clock_timestamp()
+    FROM unnest(%s::text[], %s::text[], %s::text[], %s::text[], %s::text[], %s::text[], %s::bytea[], %s::text[])
+         AS new (id, channel, target, provider, event_id, message, body, lane),
          LATERAL (SELECT raw_body, payload FROM webhook_events
                   WHERE id = event_id AND provider = new.provider AND pruned_at IS NULL LIMIT 1) e
 """
@@ -53,7 +55,7 @@ ONCE = "WHERE NOT EXISTS (SELECT FROM webhook_outbox WHERE id = new.id) ON CONFL
 AGAIN = f"""
     ON CONFLICT (id) DO UPDATE
     SET message = excluded.message, body = excluded.body, due_at = excluded.due_at, created_at = now(),
-        retried_at = NULL, sent_at = NULL, attempts = 0, last_error = NULL
+        retried_at = NULL, sent_at = NULL, attempts = 0, last_error = NULL, lane = excluded.lane
     WHERE NOT {IN_FLIGHT}
 """
 
@@ -74,7 +76,7 @@ def stage_forwards(db: Connection, forwards: Sequence[Forward], again: bool = Fa
     if not forwards:
         return 0
     rows = [
-        (digest(*each.target, each.key), *each.target, *each.event, payloads.dumps(each.message), each.body)
+        (digest(*each.target, each.key), *each.target, *each.event, payloads.dumps(each.message), each.body, each.lane)
         for each in forwards
     ]
     columns = tuple(map(list, zip(*rows, strict=True)))

@@ -5,11 +5,10 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Label, Select, case, func, select, tuple_
 
-from receiver import destinations, sources
 from receiver.database import reading
 from receiver.database.reading import Cursor, Page, Record
 from receiver.events import EventId
-from receiver.outbox import messages, sending
+from receiver.outbox import sending
 from receiver.outbox.tables import webhook_outbox
 from receiver.outbox.targets import Target
 
@@ -45,14 +44,9 @@ def newest(db: Connection, where: ColumnElement[bool], after: Cursor | None = No
 
 
 def of_events(db: Connection, events: Sequence[EventId], most: int = 4 * reading.PAGE) -> Sequence[Record]:
-    """Return the newest messages that these events staged, oldest first.
-
-    A fact's callback is staged by the Stripe event that caused the fact, and is found by either.
-    """
-    facts = [event.id for event in events if event.provider == sources.FACTS]
-    callbacks = [messages.digest("call", destinations.CALLBACK, fact_id) for fact_id in facts]
+    """Return the newest messages that these events staged, oldest first."""
     staged = c.event_id.in_([event.id for event in events]) & tuple_(c.provider, c.event_id).in_(events)
-    query = SUMMARY.where(staged | c.id.in_(callbacks)).order_by(c.created_at.desc(), c.id.desc())
+    query = SUMMARY.where(staged).order_by(c.created_at.desc(), c.id.desc())
     return db.execute(query.limit(most)).all()[::-1]
 
 
@@ -64,21 +58,22 @@ def given_up(source: ColumnElement[str], event_id: ColumnElement[str]) -> Label[
     """Return a column for a list of events, which says whether a forward, callback or call of each was given up."""
     dead = (c.channel == "call") & STATES["dead"]
     its_own = select(c.id).where(c.event_id == event_id, func.coalesce(dead & (c.provider == source), False))
-    callbacks = select(c.message["webhook_id"].astext).where(dead, c.target == destinations.CALLBACK)
-    is_fact = source == sources.FACTS
-    found = its_own.limit(1).scalar_subquery().is_not(None) | (is_fact & event_id.in_(callbacks))
-    return func.coalesce(found, False).label("given_up")
+    return its_own.limit(1).scalar_subquery().is_not(None).label("given_up")
 
 
 def backlog(db: Connection) -> Sequence[Record]:
     """Count each target's unsent messages: those `waiting`, those of them that are `failing`, and the `dead`."""
+    has_failed = c.attempts > case((SENDING, 1), else_=0)
     query = select(
         c.channel,
         c.target,
         func.count().filter(STATES["waiting"]).label("waiting"),
-        func.count().filter(STATES["waiting"], c.attempts > case((SENDING, 1), else_=0)).label("failing"),
+        func.count().filter(STATES["waiting"], has_failed).label("failing"),
         func.count().filter(STATES["dead"]).label("dead"),
         func.min(c.created_at).filter(STATES["waiting"]).label("oldest"),
+        func.count()
+        .filter(STATES["waiting"], ~has_failed, c.last_error.is_not(None), c.retried_at.is_not(None))
+        .label("retried"),
     )
     return db.execute(
         query.where(c.sent_at.is_(None)).group_by(c.channel, c.target).order_by(c.channel, c.target)

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, case, or_, select
 
-from receiver import errors, plugins
+from receiver import plugins
 from receiver.database import reading
 from receiver.database.reading import Cursor, Record
 from receiver.destinations import Destination
@@ -15,6 +15,7 @@ from receiver.events.search import c
 from receiver.outbox import forward, messages
 
 BATCH = 500
+LANE = " replay"  # All of a replay has one lane, so that live events pass it.
 Obstacle = Literal["unwanted", "held", "private", "pruned"]
 
 
@@ -59,7 +60,7 @@ def candidates(app: Destination, where: ColumnElement[bool]) -> Iterator[list[Ca
 def stage(db: Connection, app: Destination, batch: Sequence[Candidate]) -> int:
     """Return how many messages are now due. An event that the destination has had keeps its message, and its id."""
     forwards = [
-        forward.describe(app, each.key, each.event.type, each.event.headers, _body(each.event))
+        forward.describe(app, each.key, each.event.type, each.event.headers, _body(each.event))._replace(lane=LANE)
         for each in batch
         if not each.obstacle
     ]
@@ -75,9 +76,6 @@ def _obstacle(app: Destination, event: Record) -> Obstacle | None:
         return "unwanted"
     if event.held:
         return "held"
-    try:
-        if event.quiet or plugins.plan(event).audience != "everyone":
-            return "private"
-    except errors.DoNotRetry:
+    if event.quiet or plugins.plan(event).audience != "everyone":
         return "private"
     return "pruned" if event.pruned_at else None

@@ -55,6 +55,6 @@ def name(target: Target) -> str:
     """Return the name that pages, alerts and commands use: `shop`, `mail`, `alert-1`, or a host."""
     if app := destination(target):
         return app.name
-    if target.channel == "call":
+    if target.channel in ("call", "*"):
         return target.name.removeprefix(HOST).removeprefix(destinations.FORWARD)
     return "mail" if target.channel == "mail" else f"alert-{target.name}"

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from sqlalchemy import Connection, text
 
 from receiver.database.engine import on_driver
-from receiver.outbox.targets import CLOSED, PROBE_DUE, THIS, Target
+from receiver.events.attempts import BY_INDEX
+from receiver.outbox.targets import ALL_PAUSED, CLOSED, PROBE_DUE, THIS, Target
 from receiver.payloads import Json
 
 UNFINISHED = "The attempt did not finish"
@@ -27,6 +28,8 @@ class Message:
     provider: str | None
     event_id: str | None
     attempts: int
+    lane: str
+    age: float  # It was staged, or last retried by a person, this many seconds ago.
     fence: datetime
     crashed: bool  # The try before this one did not finish.
     target_failing: bool
@@ -51,27 +54,41 @@ DUE = text(f"""
     SELECT channel, target, NOT open
     FROM heads LEFT JOIN webhook_targets t USING (channel, target),
          LATERAL (SELECT due_at <= now() AND NOT coalesce({CLOSED}, false) AS open) it
-    WHERE open OR {PROBE_DUE}
+    WHERE (open OR {PROBE_DUE}) AND NOT {ALL_PAUSED}
     ORDER BY failed_at NULLS FIRST, due_at
 """)
 ITS = "channel = %(channel)s AND target = %(name)s"
 # The commit need not reach the disk: if a crash of Postgres loses a claim, the message is only due again.
 CLAIM = f"""
-    SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit = off; SET LOCAL jit = off;
-    WITH chosen (chosen_id, earlier_error) AS MATERIALIZED (
-        SELECT id, last_error FROM webhook_outbox m WHERE {{which}} LIMIT 1 FOR UPDATE SKIP LOCKED
-    )
+    SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit = off; {BY_INDEX}
+    WITH chosen (chosen_id, earlier_error) AS MATERIALIZED ({{chosen}})
     UPDATE webhook_outbox
     SET attempts = attempts + 1, due_at = clock_timestamp() + make_interval(secs => %(lease)s),
         last_error = '{UNFINISHED}'
     WHERE id = (SELECT chosen_id FROM chosen)
     RETURNING id, message, CASE WHEN octet_length(body) <= {LARGE} THEN body END,
-              coalesce(octet_length(body) > {LARGE}, false), provider, event_id, attempts, due_at,
+              coalesce(octet_length(body) > {LARGE}, false), provider, event_id, attempts, lane,
+              date_part('epoch', now() - coalesce(retried_at, created_at)), due_at,
               EXISTS (SELECT FROM chosen WHERE earlier_error = '{UNFINISHED}'),
               EXISTS (SELECT FROM webhook_targets WHERE {ITS} AND failing_since IS NOT NULL)
 """
-OLDEST = f"{ITS} AND due_at <= now() AND NOT EXISTS (SELECT FROM webhook_targets t WHERE {ITS} AND {CLOSED})"
-CLAIM_OLDEST = CLAIM.format(which=f"{OLDEST} ORDER BY due_at")
+HEAD = f"SELECT lane, due_at FROM webhook_outbox WHERE {ITS} AND due_at IS NOT NULL AND {{}} ORDER BY 1, 2 LIMIT 1"
+NEXT_HEAD = HEAD.format("lane > head.lane")
+# Lanes take turns. This jumps from each to the next, goes round once, and stops at the first with a message to claim.
+CLAIM_NEXT = CLAIM.format(
+    chosen=f"""
+    WITH RECURSIVE
+        later AS (({HEAD.format("lane > %(lane)s")}) UNION ALL SELECT n.* FROM later head, LATERAL ({NEXT_HEAD}) n),
+        all_lanes AS (({HEAD.format("true")}) UNION ALL SELECT n.* FROM all_lanes head, LATERAL ({NEXT_HEAD}) n)
+    SELECT m.* FROM (SELECT * FROM later UNION ALL SELECT * FROM all_lanes) head, LATERAL (
+        SELECT id, last_error FROM webhook_outbox WHERE {ITS} AND lane BETWEEN head.lane AND head.lane
+        AND due_at <= now() ORDER BY lane, due_at LIMIT 1 FOR UPDATE SKIP LOCKED
+    ) m
+    WHERE head.due_at <= now() AND NOT {ALL_PAUSED}
+      AND NOT EXISTS (SELECT FROM webhook_targets t WHERE {ITS} AND {CLOSED})
+    LIMIT 1
+"""
+)
 # An app that fails on some messages looks like one that is down. So a probe is the message most likely to be taken:
 # one that a person has just retried, or else the newest untried one of the type that has failed least.
 LIKELIEST = f"""
@@ -81,7 +98,12 @@ LIKELIEST = f"""
              CASE WHEN last_error IS NOT NULL THEN due_at END NULLS FIRST, created_at DESC
     LIMIT 1
 """
-CLAIM_PROBE = CLAIM.format(which=f"id = ({LIKELIEST}) AND coalesce(due_at IS NOT NULL AND NOT {IN_FLIGHT}, false)")
+CLAIM_PROBE = CLAIM.format(
+    chosen=f"""
+    SELECT id, last_error FROM webhook_outbox m
+    WHERE id = ({LIKELIEST}) AND coalesce(due_at IS NOT NULL AND NOT {IN_FLIGHT}, false) FOR UPDATE SKIP LOCKED
+"""
+)
 # The `coalesce` hides these conditions from the planner, which would prefer a partial index to the primary key.
 SUCCEED = f"""
     SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
@@ -121,9 +143,10 @@ def due(db: Connection) -> list[Due]:
     return [Due(Target(channel, name), probe) for channel, name, probe in db.execute(DUE)]
 
 
-def claim(db: Connection, target: Target, lease: float, probe: bool = False) -> Message | None:
-    """Claim the target's oldest due message, unless the target must wait. A probe need not be due."""
-    row = on_driver(db, CLAIM_PROBE if probe else CLAIM_OLDEST, {"lease": lease, **target._asdict()}).fetchone()
+def claim(db: Connection, target: Target, lease: float, last_lane: str = "", probe: bool = False) -> Message | None:
+    """Claim the oldest due message of the target's next lane, unless the target must wait. A probe need not be due."""
+    values = {"lease": lease, "lane": last_lane, **target._asdict()}
+    row = on_driver(db, CLAIM_PROBE if probe else CLAIM_NEXT, values).fetchone()
     return Message(*row) if row else None
 
 

@@ -1,7 +1,7 @@
 """How each target is doing, for the dashboard, the commands and the metrics."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Literal
 
@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 from receiver import destinations, settings, times
 from receiver.destinations import Destination
 from receiver.outbox import outgoing, rules, targets
-from receiver.outbox.targets import State, Target
+from receiver.outbox.targets import EVERY_TARGET, State, Target
 from receiver.words import counted
 
 
@@ -22,6 +22,7 @@ class Status:
     failing: int = 0  # This many of the waiting messages have failed a try.
     dead: int = 0
     oldest: datetime | None = None  # The oldest waiting message was staged then.
+    retried: int = 0  # This many had failed when a person retried them, and have not been tried since.
 
     @property
     def name(self) -> str:
@@ -39,7 +40,8 @@ class Status:
             return "removed"
         if self.waiting and self.state.down:
             return "down"
-        if self.failing:
+        # A retry has reset its messages' tries, but the target is failing until it has taken one.
+        if self.failing or (self.waiting and self.state.failing_since) or self.retried:
             return "failing"
         return "gave up" if self.dead else "ok"
 
@@ -55,7 +57,7 @@ class Status:
         if self.word == "ok":
             return ""
         if not self.state.failing_since:
-            return f"{counted(self.failing, 'message')} being retried."
+            return f"{counted(self.failing + self.retried, 'message')} being retried."
         held = f" It asked us to wait until {times.stamp(self.state.held_until)}." if self.state.held_until else ""
         return f"{self.state.last_error}. Failing for {times.span(self.state.failing_for)}.{held}"
 
@@ -64,13 +66,18 @@ def read(db: Connection) -> list[Status]:
     """List every destination, and then each other target that is paused or has unsent messages."""
     states = {state.target: state for state in targets.states(db)}
     rows = outgoing.backlog(db)
-    counts = {Target(row.channel, row.target): (row.waiting, row.failing, row.dead, row.oldest) for row in rows}
+    counts = {
+        Target(row.channel, row.target): (row.waiting, row.failing, row.dead, row.oldest, row.retried) for row in rows
+    }
     listed = [
         *map(rules.target_of, settings.current().destinations.values()),
         *counts,
         *(target for target, state in states.items() if state.paused_at),
     ]
-    return [Status(each, states.get(each, State(each)), *counts.get(each, ())) for each in dict.fromkeys(listed)]
+    all_paused_at = states[EVERY_TARGET].paused_at if EVERY_TARGET in states else None
+    found = (states.get(each, State(each)) for each in dict.fromkeys(listed))
+    shown = (replace(state, paused_at=state.paused_at or all_paused_at) for state in found)
+    return [Status(state.target, state, *counts.get(state.target, ())) for state in shown]
 
 
 def find(statuses: Sequence[Status], name: str) -> Status | None:
@@ -78,5 +85,5 @@ def find(statuses: Sequence[Status], name: str) -> Status | None:
     config = settings.current()
     others = [Target("alert", str(number)) for number, _ in enumerate(config.alert_urls, 1)]
     others += [Target("mail", "smtp")] if config.smtp_url else []
-    known = [*statuses, *(Status(target, State(target)) for target in others)]
+    known = [*statuses, *(Status(target, State(target)) for target in (*others, EVERY_TARGET))]
     return next((each for each in known if each.name.lower() == name.strip().lower()), None)

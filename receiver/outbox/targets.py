@@ -34,6 +34,8 @@ class State:
     is_failing_now: bool = False  # It has failed lately, it is not paused, and messages wait for it.
 
 
+EVERY_TARGET = Target("*", "*")  # Pausing this holds every message, also to targets that come later.
+ALL_PAUSED = "EXISTS (SELECT FROM webhook_targets WHERE channel = '*' AND paused_at IS NOT NULL)"
 THIS = "channel = :channel AND target = :name"
 FAILING_FOR = "extract(epoch FROM now() - t.failing_since)::float"
 WAITS = "(t.paused_at IS NOT NULL OR coalesce(t.held_until > now(), false))"
@@ -104,7 +106,8 @@ def forget_idle(db: Connection) -> None:
 
 
 def is_paused(db: Connection, target: Target) -> bool:
-    return bool(db.scalar(text(f"SELECT paused_at FROM webhook_targets WHERE {THIS}"), target._asdict()))
+    query = f"SELECT max(paused_at) FROM webhook_targets WHERE {THIS} OR channel = '*'"
+    return bool(db.scalar(text(query), target._asdict()))
 
 
 def pause(db: Connection, target: Target) -> bool:

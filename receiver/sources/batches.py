@@ -1,7 +1,7 @@
 """Cuts a list out of a JSON body without parsing it, so that each element keeps its own bytes, digit for digit."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import islice
 
 MOST_EVENTS = 5000  # in one request
@@ -35,6 +35,12 @@ def split(body: bytes, place: str) -> list[bytes] | None:
     if len(spans) > MOST_EVENTS:
         raise TooManyEvents
     return [body[start:end] for start, end in spans]
+
+
+def members(body: bytes, names: Collection[str]) -> list[bytes]:
+    """Cut the members with these names out of an object, each with its name. Raises ValueError if it is no JSON."""
+    wanted, found = {name.encode() for name in names}, _members(body, _match(START, body, 0).end(), len(body))
+    return [b'"%s":%s' % (key, body[start:end]) for key, (start, end) in found if key in wanted]
 
 
 def _members(body: bytes, start: int, end: int) -> Iterator[tuple[bytes, tuple[int, int]]]:

@@ -27,6 +27,11 @@ class Options:
     retry_fields: Sequence[str]
     reply: Reply
     tolerance: float
+    is_retried: bool  # The sender is known to try again after an answer other than 2xx.
+    spool: bool
+    spool_only_with: str
+    tenant: str
+    one_id_per_body: bool
     url: str = field(repr=False)
     verify_token: str = field(repr=False)
 
@@ -54,7 +59,10 @@ def read(env: Reader, prefix: str, scheme: Scheme, preset: Mapping[str, str], st
     usual_id = default("ID", scheme.id_from)
     id_from = _places(env, f"{prefix}_ID", usual_id, strict)
     on_conflict = preset.get("ON_CONFLICT", scheme.on_conflict)
-    if preset.get("ON_CONFLICT") == "duplicate" and not {*map(str.lower, id_from)} <= {*map(str.lower, usual_id)}:
+    has_usual_id = {*map(str.lower, id_from)} <= {*map(str.lower, usual_id)}
+    # A spooled delivery would be doubled by a retry that has another id.
+    spool = preset.get("SPOOL", "false") if has_usual_id or preset.get("retries") == "never" else "false"
+    if preset.get("ON_CONFLICT") == "duplicate" and not has_usual_id:
         on_conflict = "hold"  # The provider's promise that an id names one event does not cover another field.
     return Options(
         id_from=id_from,
@@ -65,6 +73,11 @@ def read(env: Reader, prefix: str, scheme: Scheme, preset: Mapping[str, str], st
         retry_fields=env.words(f"{prefix}_RETRY_FIELDS") or default("RETRY_FIELDS", scheme.retry_fields),
         reply=_reply(env, f"{prefix}_REPLY", preset.get("REPLY", "accepted")),
         tolerance=env.seconds(f"{prefix}_TOLERANCE", int(preset.get("TOLERANCE", TOLERANCE)), 1, A_CENTURY),
+        is_retried=preset.get("retries", "unknown") not in ("never", "unknown"),
+        spool=env.choice(f"{prefix}_SPOOL", ("true", "false"), spool) == "true",
+        spool_only_with=preset.get("spool_only_with", ""),
+        tenant=preset.get("tenant", ""),
+        one_id_per_body=bool(preset.get("one_id_per_body")),
         url=url,
         verify_token=env.text(f"{prefix}_VERIFY_TOKEN"),
     )

@@ -29,6 +29,11 @@ def is_place(text: str) -> bool:
     return all(map(PLACE.fullmatch, parts(text)))
 
 
+def top_fields(places: Sequence[str]) -> set[str]:
+    """The top-level fields of the body that these places are in."""
+    return {place.removeprefix("body:").partition(".")[0] for place in places if place.startswith("body:")}
+
+
 def value_at(place: str, request: Request) -> str:
     """The text or number at one place, or an empty string."""
     kind, _, name = place.partition(":")

@@ -1,5 +1,7 @@
 """What a scheme is shown of a request, and what it can answer."""
 
+import hashlib
+import json
 import time
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -9,6 +11,7 @@ from werkzeug.datastructures import Headers
 from werkzeug.utils import cached_property  # The one in functools holds a lock that all instances share.
 
 from receiver import payloads
+from receiver.sources import multipart
 
 TOLERANCE = 300  # seconds, either way
 
@@ -35,6 +38,7 @@ class Request:
     address: str = ""  # The source's `_URL` setting, because behind a proxy a request does not show its public URL.
     tolerance: float = TOLERANCE
     verify_token: str = ""
+    takes_multipart: bool = False
 
     @property
     def url(self) -> str:
@@ -47,11 +51,29 @@ class Request:
         return dict(parse_qsl(self.query_string, keep_blank_values=True))
 
     @property
+    def content_type(self) -> str:
+        return self.headers.get("Content-Type", "")
+
+    @property
     def is_form(self) -> bool:
-        return self.headers.get("Content-Type", "").lower().startswith("application/x-www-form-urlencoded")
+        return self.content_type.lower().startswith("application/x-www-form-urlencoded")
+
+    @property
+    def is_multipart(self) -> bool:
+        return self.takes_multipart and self.content_type.lower().startswith("multipart/form-data")
+
+    @cached_property
+    def digest(self) -> bytes:
+        """A multipart body gets a new boundary each time it is sent, so its fields and files are hashed instead."""
+        return hashlib.sha256(
+            json.dumps(self.payload, sort_keys=True).encode() if self.is_multipart else self.body
+        ).digest()
 
     @cached_property
     def parsed(self) -> payloads.Parsed:
+        if self.is_multipart:
+            fields = payloads.cleaned(multipart.payload(self.body, self.content_type))
+            return payloads.Parsed(fields, json.dumps(fields, ensure_ascii=False))
         return payloads.parse(self.body, self.is_form)
 
     @property

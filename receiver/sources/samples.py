@@ -33,11 +33,18 @@ def body(source: Source, event_id: str, event_type: str, payload: Json) -> bytes
     return event.body
 
 
-def signed(source: Source, raw: bytes, event_id: str, event_type: str, secret: str | None = None) -> Request:
+def signed(
+    source: Source,
+    raw: bytes,
+    event_id: str,
+    event_type: str,
+    secret: str | None = None,
+    headers: dict[str, str] | None = None,
+) -> Request:
     """The request that the provider would send with this body. Raises NotImplementedError if we cannot sign it."""
     kind = "x-www-form-urlencoded" if FORM.fullmatch(raw) else "json"
     request = source.request(raw, Headers({"Content-Type": f"application/{kind}", "X-Show-Event-Id": "yes"}))
-    request = _with_id_and_type(source, request, event_id, event_type, in_body=False)
+    request = _with_id_and_type(source, request, event_id, event_type, in_body=False).with_headers(headers or {})
     return source.scheme.sign_request(request, secret or source.secrets[0], event_id)
 
 

@@ -24,6 +24,7 @@ T = TypeVar("T")
 class Verified(NamedTuple):
     secret: str
     nonce: str  # A signed value that may vouch for one body only, if the provider does not sign the body itself.
+    signed_at: float | None = None  # This is worked out only where there may be a nonce.
 
 
 class Found(NamedTuple):
@@ -54,7 +55,8 @@ class Source:
 
     def request(self, body: bytes, headers: Headers, query: str = "", method: str = "POST", url: str = "") -> Request:
         options = self.options
-        return Request(body, headers, query, method, options.url or url, options.tolerance, options.verify_token)
+        address, takes_multipart = options.url or url, self.scheme.takes_multipart
+        return Request(body, headers, query, method, address, options.tolerance, options.verify_token, takes_multipart)
 
     def verify(self, *forms: Request) -> Verified:
         """Raise Rejected, with one of REASONS, unless a secret signed one of these forms of a request."""
@@ -65,7 +67,10 @@ class Source:
                     try:
                         # Only True counts: an owner's scheme that returns its complaint must not let everything in.
                         if scheme.verify_request(request, secret) is True:
-                            return Verified(secret, places.first(scheme.nonce_from, request))
+                            has_nonce = scheme.nonce_from or self.options.one_id_per_body
+                            return (
+                                Verified(secret, *scheme.nonce_and_time(request)) if has_nonce else Verified(secret, "")
+                            )
                         reasons.add("mismatch")
                     except Rejected as rejected:
                         reasons.add(str(rejected))
@@ -104,6 +109,11 @@ class Source:
         id_from = [place for place in self.options.id_from if "body:" in place or place == places.RANDOM]
         for element in elements:
             yield self._identify(request.with_body(element), id_from, rewritten=not self.options.batch_from)
+
+    def may_spool(self, request: Request) -> bool:
+        """What a person is waiting for must not take effect long after they were told that it failed."""
+        only_with = self.options.spool_only_with
+        return self.options.spool and (not only_with or bool(places.first([only_with], request)))
 
     def kept_headers(self, headers: Headers) -> dict[str, str]:
         if not self.options.keep_headers:
@@ -144,7 +154,9 @@ class Source:
         """What stays the same when an event is sent again. A scheme's own split may have `rewritten` its JSON."""
         retry_fields = self.options.retry_fields
         may_change = rewritten or any(name in request.payload for name in retry_fields)
-        if not (may_change and request.payload) or payloads.has_many_values(request.body):
+        if not (may_change and request.payload) or (
+            payloads.has_many_values(request.body) and not request.is_multipart
+        ):
             return request.body
         lasting = {name: value for name, value in request.payload.items() if name not in retry_fields}
         return json.dumps(lasting, sort_keys=True).encode()

@@ -17,7 +17,10 @@ def seed(stripe: Subscriptions) -> None:
     stripe.feature(pro, "sso")
     plan = stripe.price(900, product=pro, lookup_key="pro_monthly", interval="month", id="price_sample")
     subscription = stripe.subscription(ACCOUNT, customer=customer, prices=[plan], id="sub_sample")
-    stripe.invoice(subscription, id="in_sample")
+    invoice = stripe.invoice(subscription, id="in_sample")
+    stripe.add("credit_note", id="cn_sample", invoice=invoice["id"], status="void")
+    payment = {"type": "payment_intent", "payment_intent": "pi_sample_canceled"}
+    stripe.add("invoice_payment", id="inpay_sample", invoice=invoice["id"], status="canceled", payment=payment)
 
     # The dispute is on an order of its own, or else the first event about `cs_sample` would already flag the account.
     course = stripe.price(id="prod_sample_course", name="Course", metadata={"features": "course"})

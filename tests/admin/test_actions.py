@@ -43,8 +43,9 @@ def test_a_stale_retry_button_does_not_run_an_event_twice(local, admin):
     with database().begin() as db:
         attempts.claim(db, EventId("payments", id), lease=60)
     assert "an attempt is under way" in stale.press("Retry").text
-    local.hurry()
-    local.work()
+    for _ in range(2):  # The first pass finds that the attempt never finished.
+        local.hurry()
+        local.work()
     assert "processed meanwhile" in other_tab.press("Retry").text
     assert (local.work(), local.effects(id)) == (0, 1)
 

@@ -156,7 +156,7 @@ def test_an_event_shows_its_error_attempts_next_attempt_and_outbox(local, admin)
     id = local.script(fail=1, error="the ledger is closed", alert="Big order")
     local.work()
     text = admin("event", id=id).text
-    for words in ("RuntimeError: the ledger is closed", 'scripted.py", line', "1 of 5", "in 59 min", '"fail": 1'):
+    for words in ("RuntimeError: the ledger is closed", 'scripted.py", line', "1 of 5", "Next attempt", '"fail": 1'):
         assert words in text
     local.hurry()
     local.work()

@@ -74,3 +74,12 @@ def test_a_real_web_process_reports_rejections_and_unknown_paths(start_service):
         service.post(path, b"{}")
     for words in ("Requests to github are being rejected", "Requests to /webhooks/githbu find no source"):
         service.until(lambda words=words: words in browser.get(f"{service.address}/admin/").text, words)
+
+
+def test_a_wrong_secret_warns_until_any_delivery_verifies_and_then_only_what_came_since_counts(local, admin):
+    local.deliver("github", "push", id="stored")
+    reject(local, 4)
+    assert headline(admin) == "Requests to github are being rejected"
+    local.deliver("github", "push", id="stored")
+    local.post("/webhooks/github", b"{}")
+    assert headline(admin) == "All is well" and "GITHUB_WEBHOOK_SECRET is probably not" not in admin().text

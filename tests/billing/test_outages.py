@@ -23,7 +23,7 @@ def purchases(local, count):
 def watch_after(local, seconds):
     """Let the watch run as if this much time had passed, during which no event came due by itself."""
     local.age_marks(seconds)
-    local.sql("UPDATE webhook_events SET waiting_since = waiting_since - make_interval(secs => %s)", seconds)
+    local.sql("UPDATE webhook_events SET postponed_at = postponed_at - make_interval(secs => %s)", seconds)
     local.sql("UPDATE webhook_events SET due_at = now() + interval '1 hour' WHERE due_at > now()")
     outages.watch()
 
@@ -67,11 +67,11 @@ def test_the_wait_grows_to_an_hour_and_ends_in_an_alert_after_three_days(local):
     _, (id,) = purchases(local, 1)
     local.work()
     for waited, longest in (("100 s", 101), ("71 hours", 3600)):
-        local.sql("UPDATE webhook_events SET due_at = now(), waiting_since = now() - %s::interval", waited)
+        local.sql("UPDATE webhook_events SET due_at = now(), postponed_at = now() - %s::interval", waited)
         local.work()
         (row,) = local.sql("SELECT date_part('epoch', due_at - now()) AS wait FROM webhook_events")
         assert 0.7 * longest < row["wait"] < longest + 5
-    local.sql("UPDATE webhook_events SET due_at = now(), waiting_since = now() - interval '73 hours'")
+    local.sql("UPDATE webhook_events SET due_at = now(), postponed_at = now() - interval '73 hours'")
     local.work()
     assert "waited 3 days for Stripe" in local.dead(id, 0)["last_error"]
     assert [id in title for title in titles(local)] == [True]
@@ -150,7 +150,7 @@ def test_a_refusal_after_an_outage_still_spends_five_attempts(local):
     for _ in range(5):
         local.hurry()
         local.work()
-    assert (local.dead(id, 0)["attempts"], local.event(id)["waiting_since"]) == (5, None)
+    assert (local.dead(id, 0)["attempts"], local.event(id)["postponed_at"]) == (5, None)
 
 
 @pytest.mark.slow

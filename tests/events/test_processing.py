@@ -37,14 +37,14 @@ def test_five_failures_raise_one_alert_and_reprocess_finishes_the_event(service)
 
 
 def test_each_retry_waits_its_own_interval(local):
-    local.configure(RETRY_INTERVALS="100,200,300,400")
+    local.configure(RETRY_INTERVALS="1,10,100,1000")
     local.script(fail=9)
     waits = []
     while local.work():
         assert local.work() == 0
-        waits += local.sql("SELECT round(extract(epoch FROM due_at - now()), -2) AS wait FROM webhook_events")
+        waits += local.sql("SELECT round(log(extract(epoch FROM due_at - now()))) AS wait FROM webhook_events")
         local.hurry()
-    assert [row["wait"] for row in waits] == [100, 200, 300, 400, None]
+    assert [row["wait"] for row in waits] == [0, 1, 2, 3, None]
 
 
 @pytest.mark.parametrize(
@@ -103,7 +103,7 @@ def test_an_attempt_that_outlived_its_lease_cannot_commit_over_the_next(local):
     for step in steps:
         with pytest.raises(attempts.LeaseLost), database().begin() as db:
             step(db)
-    assert (local.event(id)["due_at"], local.event(id)["attempts"]) == (current.fence, 2)
+    assert (local.event(id)["due_at"], local.event(id)["attempts"], current.crashed) == (current.fence, 1, True)
 
 
 def test_an_event_cannot_be_claimed_while_its_work_is_open_even_past_the_lease(local):
@@ -113,7 +113,7 @@ def test_an_event_cannot_be_claimed_while_its_work_is_open_even_past_the_lease(l
     with database().begin() as working:
         attempts.hold(working, expired, 60)
         assert (claim(key), claim()) == (None, None)
-    assert claim(key).attempt == 2
+    assert claim(key).crashed
 
 
 def test_many_deaths_of_one_bug_make_few_alerts_and_hold_back_no_other(local):

@@ -98,7 +98,7 @@ def test_a_generator_behind_a_decorator_is_not_taken_for_done(local):
     on("github", "push")(lambda event, db: lazy(event, db))
     id = local.deliver("github", "push")
     local.work()
-    assert local.event(id)["processed_at"] is None and "plain function" in local.event(id)["last_error"]
+    assert local.event(id)["processed_at"] is None and "generator" in local.event(id)["last_error"]
 
 
 def test_a_fact_is_left_for_the_next_worker_once_this_one_is_stopping(local):
@@ -164,14 +164,12 @@ def test_an_owners_bug_holds_back_no_grant_and_only_their_part_is_retried(local)
 
 
 def test_what_could_never_run_is_refused_as_it_is_registered():
-    async def asynchronous(event, db): ...
-
     for register, cause in [
         (lambda: on("github"), "event types"),
         (lambda: on("github", ["push"]), "event types"),
         (lambda: on(write), "event types"),
-        (lambda: on("github", "push")(asynchronous), "plain function"),
-        (lambda: on("github", "push")(lambda event, db: (yield)), "plain function"),
+        (lambda: on("github", "push", key="id"), "function of the event"),
+        (lambda: on("github", "push")(lambda event, db: (yield)), "generator"),
         (lambda: on("github", "push")(lambda event: None), "two arguments"),
     ]:
         with pytest.raises(TypeError, match=cause):

@@ -1,5 +1,7 @@
 """Sources and types take turns, however long a backlog is."""
 
+import os
+
 import pytest
 
 from receiver.database.engine import database
@@ -11,6 +13,7 @@ from receiver.jobs import attempt
 def fresh_turns(monkeypatch):
     monkeypatch.setattr(attempt, "_turns", turns.Turns())
     monkeypatch.setattr(turns, "LOOK_EVERY", 0)
+    monkeypatch.setattr(turns, "LOOK_SHARE", 0)
 
 
 def store(local, source, type, count, due="now()"):
@@ -70,15 +73,13 @@ def test_choosing_an_event_reads_a_few_rows_of_a_long_backlog(local, analyzed):
         assert 0 < db.exec_driver_sql(read).scalar() - before < 50
 
 
-def test_a_running_attempt_has_no_error_until_it_is_found_unfinished(local):
-    store(local, "shop", "sale", 1)
-    errors = []
-    for _ in range(2):
-        with database().begin() as db:
-            attempts.claim(db, attempts.backlogs(db)[0], lease=0)
-        errors.append(local.event("sale 1")["last_error"])
-    assert errors == [None, attempts.UNFINISHED]
-    assert [each["error"] for each in local.event("sale 1")["failures"]] == [attempts.UNFINISHED]
+def test_a_process_that_replaces_another_knows_whose_turn_it_is(local):
+    store(local, "shop", "hangs", 5, due="now() - interval '1 hour'")
+    store(local, "stripe", "purchase", 1)
+    if not (child := os.fork()):
+        os._exit(len(next_ids(1)))
+    os.waitpid(child, 0)
+    assert next_ids(1) == ["purchase 1"]
 
 
 def test_migrate_builds_an_index_that_is_missing_or_was_cut_short(local):

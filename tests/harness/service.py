@@ -142,6 +142,7 @@ def prepared(postgres, redis_server, kind=Service, modules=None, migrated=True, 
             "PROCESSORS": ",".join(["tests.harness.scripted", *(modules or {})]),
             "PYTHONPATH": str(scratch),
             "HOME": str(scratch),
+            "SPOOL_DIR": str(scratch / "spool"),
             "SCRIPTED_FOLDER": str(scratch),
         }
         chosen = {name: value and str(value).replace("{sink}", sink.url) for name, value in settings.items()}

@@ -46,7 +46,7 @@ def test_a_body_is_read_exactly_or_refused_without_reading_past_the_limit(size, 
     try:
         with body.read(stream, size if announced else None, limit) as received:
             assert (received.data, size <= limit) == (sent, True)
-    except body.Refused as refused:
+    except body.Refusal as refused:
         assert (refused.status, size > limit) == (413, True)
         assert stream.tell() <= (0 if announced else limit + 1)
 
@@ -54,7 +54,7 @@ def test_a_body_is_read_exactly_or_refused_without_reading_past_the_limit(size, 
 @seeded
 @given(size=SIZES, missing=st.integers(1, 100))
 def test_a_body_that_stops_short_is_never_taken_for_whole(size, missing):
-    with pytest.raises(body.Refused, match="incomplete"), body.read(io.BytesIO(b"x" * size), size + missing, 2**20):
+    with pytest.raises(body.Refusal, match="incomplete"), body.read(io.BytesIO(b"x" * size), size + missing, 2**20):
         pass
 
 

@@ -11,6 +11,17 @@ from receiver_dev.sender import new_id
 from tests.harness.checks import alive, each_once
 
 
+def test_sigterm_lets_an_attempt_finish_and_starts_no_other(start_service):
+    service = start_service(WORKER_CONCURRENCY="1")
+    finishing = service.script(gate="deployed")
+    service.until(lambda: service.runs(finishing), "the attempt starts")
+    service.dynos["worker"].signal(signal.SIGTERM)
+    service.until(lambda: sum(map(alive, service.pids("worker"))) == 2, "the idle process has left")
+    waiting = service.script()
+    service.open_gate("deployed")
+    assert (service.dynos["worker"].wait(), service.effects(finishing), service.runs(waiting)) == (0, 1, 0)
+
+
 @pytest.mark.slow
 def test_a_deploy_lets_attempts_finish_starts_none_and_rolls_back_what_overruns(start_service):
     service = start_service(ATTEMPT_TIMEOUT="60")

@@ -33,7 +33,8 @@ def sent(local, path):
 
 def test_each_gets_its_own_choice_with_its_own_secret_and_headers(local):
     push, pull, _ = (local.deliver("github", kind) for kind in ("push", "pull_request", "star"))
-    ci, [shop] = sent(local, "/ci"), sent(local, "/shop")
+    ci = sorted(sent(local, "/ci"), key=lambda each: each.headers["webhook-event-id"] != push)
+    [shop] = sent(local, "/shop")
     assert [each.headers["webhook-event-id"] for each in (*ci, shop)] == [push, pull, push]
     assert [each.headers["authorization"] for each in (*ci, shop)] == ["Bearer hush", "Bearer hush", None]
     assert ci[0].headers["webhook-id"] == shop.headers["webhook-id"]
@@ -77,6 +78,7 @@ def test_what_waited_for_a_forward_url_goes_to_the_destination_that_replaces_it(
     local.configure(GITHUB_FORWARD_URL=None)
     assert sent(local, "/old") == []
     local.configure(GITHUB_DESTINATION_URL=f"{local.sink.url}/new", GITHUB_DESTINATION_EVENTS="github:*")
+    local.hurry()
     assert len(sent(local, "/new")) == 1
 
 

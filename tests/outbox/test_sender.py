@@ -69,7 +69,7 @@ def test_alerts_and_mail_go_out_while_other_tasks_wait_for_a_lock_on_the_events(
         stage_alert(db, "key", "Still here")
         stage_mail(db, "key", "ann@example.com", "Hello", "Text")
     with contextlib.ExitStack() as stack, dispatching() as running:
-        for _ in range(3):  # These are all the connections that the other tasks have.
+        for _ in range(2):  # These are all the connections that the other tasks have.
             db = stack.enter_context(database().connect())
         db.exec_driver_sql("LOCK webhook_events")
         running.dispatch()

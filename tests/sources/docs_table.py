@@ -27,7 +27,10 @@ def place(setting):
 
 
 def table():
-    lines = ["| Provider | Scheme | Secret | Signs | Id | Type | On conflict | Vector |", "|---" * 8 + "|"]
+    lines = [
+        "| Provider | Scheme | Secret | Signs | Id | Type | On conflict | Retries | Spool | Vector |",
+        "|---" * 10 + "|",
+    ]
     for name, settings, ways in ALL.values():
         also = [f"`{setting.removeprefix(f'{name.upper()}_WEBHOOK')}`" for setting in needed_settings(ALL[name])[1:]]
         cells = (
@@ -38,6 +41,8 @@ def table():
             place(settings.get("ID", "body:id")),
             place(settings.get("TYPE", "body:type")),
             f"`{settings['ON_CONFLICT']}`",
+            settings.get("retries", "unknown").replace("never", "**never**"),
+            "no" if settings.get("SPOOL") != "true" else "some" if "spool_only_with" in settings else "yes",
             settings["vector"] or "none",
         )
         lines.append(f"| {' | '.join(cells)} |")

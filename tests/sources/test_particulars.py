@@ -63,7 +63,7 @@ def test_a_mailgun_retry_with_a_new_token_is_a_duplicate_and_an_id_that_recurs_i
 def test_a_body_of_very_many_values_is_not_parsed_to_look_for_its_signature(name):
     long_text = json.loads(providers.body(name)) | {"text": "a long mail " * 200_000}
     assert rejection(name, sent(name, long_text)) is None
-    assert rejection(name, sent(name, long_text | {"text": [{}] * 60_000})) == "malformed"
+    assert rejection(name, sent(name, long_text | {"text": [{}] * 100_000})) == "malformed"
 
 
 def test_every_item_of_an_adyen_batch_must_be_signed(local):

@@ -47,7 +47,8 @@ def test_a_signed_time_must_be_within_the_tolerance_either_way(name):
     def sent(offset, **settings):
         return rejection(name, providers.sent(name, at=int(time.time()) + offset), **settings)
 
-    window = {"twitch": 600, "elevenlabs": 1800}.get(name, 300)
+    hours = {"linear": 8, "mailgun": 9, "sendgrid": 25, "zoom": 2}  # Their retries may keep the first time.
+    window = {"twitch": 600, "discord": 900, "elevenlabs": 1800}.get(name, hours.get(name, 0) * 3600 or 300)
     offsets = -window - 10, -window + 10, window - 10, window + 10
     assert [sent(offset) for offset in offsets] == ["stale", None, None, "stale"]
     assert [sent(-(10**8), TOLERANCE=seconds) for seconds in ("630720000", "3600")] == [None, "stale"]

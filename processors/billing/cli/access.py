@@ -14,6 +14,7 @@ from receiver.cli.base import Command, When
 from receiver.database import reading
 from receiver.events import history
 from receiver.events.history import Subject
+from receiver.words import PROGRAM
 
 HISTORY_SHOWN = 20
 
@@ -41,9 +42,9 @@ def access(account: str, at: datetime | None) -> None:
         say(f"Its person was forgotten on {summary.dated(forgotten)}.")
     if not (found.orders or found.subscriptions or found.invoices or found.disputes or found.grants):
         say("No order or subscription is known for this account or customer. If they have paid:")
-        say("  - the purchase may lack an account: try their customer id here, then `flask link`;")
-        say("  - its event may be waiting or dead: `flask events --search` takes this name, or an email address;")
-        say("  - its event may never have come: run `flask backfill`.")
+        say(f"  - the purchase may lack an account: try their customer id here, then `{PROGRAM} link`;")
+        say(f"  - its event may be waiting or dead: `{PROGRAM} events --search` takes this name, or an email address;")
+        say(f"  - its event may never have come: run `{PROGRAM} backfill`.")
     for purchase in found.purchases:
         _explain(found, purchase)
     for grant in found.grants:

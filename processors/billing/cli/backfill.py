@@ -9,7 +9,7 @@ from processors.billing.cli.base import StripeCommand, say
 from processors.billing.stripe import backfill as backfilling
 from receiver.cli.base import When
 from receiver.jobs import loading
-from receiver.words import counted
+from receiver.words import PROGRAM, counted
 
 
 @click.command(cls=StripeCommand)
@@ -18,7 +18,7 @@ def backfill(since: datetime | None) -> None:
     """Store the events that Stripe has and we lack, of the types that billing or your processors handle."""
     now = datetime.now(UTC)
     if since and since < now - backfilling.KEPT_BY_STRIPE * 1.01:
-        say("Stripe keeps events for 30 days. For what is older, run `flask reconcile --orders`.")
+        say(f"Stripe keeps events for 30 days. For what is older, run `{PROGRAM} reconcile --orders`.")
     try:
         loading.load()
     except loading.LoadError as error:

@@ -18,6 +18,7 @@ from receiver.events import EventId, NewEvent, c
 from receiver.outbox.messages import digest
 from receiver.payloads import Json
 from receiver.sources.schemes.stripe import Stripe
+from receiver.words import PROGRAM
 
 KEPT_BY_STRIPE = timedelta(days=30)
 STILL_ON_THEIR_WAY = timedelta(minutes=10)
@@ -50,7 +51,7 @@ def backfill(since: datetime, until: datetime, alert: bool = False) -> Iterator[
         for row in (rows[key.id] for key in stored):
             log = logs.info if row.quiet else logs.warning
             log("backfilled", source="stripe", id=row.id, type=row.type, quiet=row.quiet)
-        queue.enqueue_if_few(stored)
+        queue.hurry(stored)
         yield Page(len(listed), stored, len(missed))
 
 
@@ -86,7 +87,7 @@ def _row(event: Json, watched: list[watches.Watch], twins: Twins) -> NewEvent:
 
 
 def _alert(db: Connection, missed: list[str]) -> None:
-    advice = "`flask doctor` checks the endpoint at Stripe and its event types."
+    advice = f"`{PROGRAM} doctor` checks the endpoint at Stripe and its event types."
     if count := sum(map(event_types.is_needed, missed)):
         text = f"A backfill found at least {count} that never arrived, and they are being processed now. {advice}"
         stage_alert(db, f"backfill {datetime.now(UTC):%F}", "Stripe's events are not reaching the endpoint", text)

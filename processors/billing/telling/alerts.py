@@ -16,7 +16,7 @@ from receiver import settings as receiver_settings
 from receiver import stage_alert, times
 from receiver.database.engine import database
 from receiver.outbox.incidents import Incident
-from receiver.words import counted
+from receiver.words import PROGRAM, counted
 
 DAY = 86400
 DISPUTE_TITLES = {
@@ -88,7 +88,7 @@ def look_for_unlinked(after: float) -> None:
         lines = [
             f"{counted(count, 'purchase')} with features and no account, so the buyers may be locked out.",
             "Stripe drops a `client_reference_id` in a Payment Link's URL unless it has only letters, digits, - and _.",
-            "Give each its account on the page “No account”, or with `flask link`.",
+            f"Give each its account on the page “No account”, or with `{PROGRAM} link`.",
             receiver_settings.current().admin_link("unlinked") or "",
         ]
         incident.failing(db, "Purchases have no account", "\n".join(lines).strip())

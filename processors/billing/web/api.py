@@ -28,7 +28,7 @@ blueprint = Blueprint("billing_api", __name__)
 blueprint.before_request(guards.require_token)
 SYNC_SECONDS = 10
 # Each waiting request holds one of the threads that also receive webhooks. Any further one gets its 202 at once.
-may_wait = threading.BoundedSemaphore(20)
+may_wait = threading.BoundedSemaphore(15)
 
 Limit = Annotated[int, msgspec.Meta(ge=1, le=1000)]
 USUAL_LIMIT = 100
@@ -131,7 +131,7 @@ def sync(object_id: str) -> Response:
     with database().begin() as db:
         key = success_page.request(db, object_id)
     with suppress(RedisError):  # Without Redis, the worker's next sweep finds the event.
-        queue.enqueue([key], at_front=True)
+        queue.enqueue(key, at_front=True)
     if not (answer := _wait_for(key, deadline)):
         return reply(Pending(True, key.id), 202)
     if not answer["found"]:

@@ -1,8 +1,15 @@
 """The providers, as data. Each table of the TOML files here is one name that `<SOURCE>_WEBHOOK_SCHEME` takes.
 
 A key in capitals is the setting `<SOURCE>_WEBHOOK_<KEY>`, with the same default. `SCHEME` is a class of `schemes/`.
-The other keys are `title`, `secret` (what the owner must copy), `vector` (who published a signed request that it was
-checked against), `like` (an entry to start from) and `or` (a second way in which the provider may sign).
+`SPOOL` is true only if the provider never retries, or its id is known to survive a retry. The other keys are:
+
+title, secret     its name, and what the owner must copy
+vector            who published a signed request that the entry was checked against
+like, or          an entry to start from, and a second way in which the provider may sign
+retries           `never`, or how it tries again after an answer other than 2xx. Without this key we do not know
+spool_only_with   a place. A delivery that lacks it is one that a person waits for, and is never spooled
+tenant            the path of a field, if ids are unique only for each value of it
+one_id_per_body   the id is not signed, so a recent body that comes under another id is a replay
 """
 
 import difflib

@@ -3,6 +3,7 @@
 from receiver.sources.schemes import handshakes
 from receiver.sources.schemes.adyen import Adyen
 from receiver.sources.schemes.base import Scheme
+from receiver.sources.schemes.forms import Gitea, Mailgun
 from receiver.sources.schemes.meta import Meta
 from receiver.sources.schemes.passwords import Basic, Token
 from receiver.sources.schemes.signed import Signed
@@ -19,8 +20,10 @@ CLASSES: dict[str, type[Scheme]] = {
     "adyen": Adyen,
     "discord": handshakes.Discord,
     "dropbox": handshakes.Dropbox,
+    "gitea": Gitea,
     "hubspot": HubSpot,
     "intercom": handshakes.Intercom,
+    "mailgun": Mailgun,
     "meta": Meta,
     "notion": handshakes.Notion,
     "polar": Polar,

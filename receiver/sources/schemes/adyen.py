@@ -4,7 +4,8 @@ import json
 
 from receiver.sources import batches, places
 from receiver.sources.request import Rejected, Request
-from receiver.sources.schemes.signed import Signed, require_few_values
+from receiver.sources.schemes.signed import Signed
+from receiver.sources.unverified import require_few_values
 
 ITEMS = "notificationItems"
 

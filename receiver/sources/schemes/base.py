@@ -61,6 +61,7 @@ class Scheme:
     nonce_from: Sequence[str] = ()
     secret_places: Sequence[str] = ()  # Where the signature or the secret is sent, in lower case.
     signs_url = False
+    takes_multipart = False
     refusal_headers: Sequence[tuple[str, str]] = ()
 
     def configure(self, env: Reader, prefix: str) -> None:
@@ -68,6 +69,10 @@ class Scheme:
 
     def secret_problem(self, secret: str) -> str | None:
         return None
+
+    def nonce_and_time(self, request: Request) -> tuple[str, float | None]:
+        """What a verified request has in `nonce_from`, and when it was signed."""
+        return "", None
 
     def special_type(self, request: Request) -> str | None:
         """The type of an event whose usual type would mislead."""

@@ -5,11 +5,11 @@ import hmac
 from werkzeug.datastructures import Authorization
 
 from receiver.env import Reader
-from receiver.sources import places
+from receiver.sources import places, unverified
 from receiver.sources.request import Rejected, Request
 from receiver.sources.schemes import keys
 from receiver.sources.schemes.base import Scheme
-from receiver.sources.schemes.signed import read_places, require_few_values
+from receiver.sources.schemes.signed import read_places
 
 
 class Token(Scheme):
@@ -22,9 +22,8 @@ class Token(Scheme):
         return None if secret.isascii() else "must be ASCII text, which is all that a header carries reliably"
 
     def verify_request(self, request: Request, secret: str) -> bool:
-        if any(place.startswith("body:") for place in self.token_from):
-            require_few_values(request)
-        if not (sent := places.first(self.token_from, request)):
+        read_first = places.top_fields(self.token_from)
+        if not (sent := places.first(self.token_from, unverified.outline(request, read_first))):
             raise Rejected("unsigned")
         prefix, token = sent[: len(self.prefix)], sent[len(self.prefix) :].strip()
         return prefix.lower() == self.prefix.lower() and hmac.compare_digest(token.encode(), secret.encode())

@@ -9,7 +9,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from receiver.env import Reader
-from receiver.sources import places
+from receiver.sources import places, unverified
 from receiver.sources.request import Rejected, Request
 from receiver.sources.schemes import keys
 from receiver.sources.schemes.base import Scheme
@@ -17,7 +17,6 @@ from receiver.sources.schemes.base import Scheme
 FIELD = re.compile(r"\{(.*?)\}")
 TICKS_PER_SECOND = {"s": 1, "ms": 1000}
 MOST_SIGNATURES = 20  # A stranger must not be able to ask for thousands of public-key checks in one header.
-MOST_UNVERIFIED_VALUES = 100_000  # Parsing more than these, for a stranger, could use up the memory.
 
 
 class Signed(Scheme):
@@ -40,7 +39,8 @@ class Signed(Scheme):
         self.fields = self.template[1::2]
         self.signs_url = "url" in self.fields
         needed = [*self.signature_from, *self.fields, self.time_from if "timestamp" in self.fields else ""]
-        self.parses_first = any(place.startswith("body:") for place in needed)
+        # These top-level fields of the body must be read before it is verified.
+        self.read_first = places.top_fields(needed)
         self._check_fields(env, prefix)
 
     def _check_fields(self, env: Reader, prefix: str) -> None:
@@ -71,15 +71,14 @@ class Signed(Scheme):
         return None
 
     def verify_request(self, request: Request, secret: str) -> bool:
-        if self.parses_first:
-            require_few_values(request)
-        sent = " ".join(places.value_at(place, request) for place in self.signature_from)
+        outline = self._outline(request)
+        sent = " ".join(places.value_at(place, outline) for place in self.signature_from)
         if not sent.strip():
             raise Rejected("unsigned")
-        timestamp = self._timestamp(request) if "timestamp" in self.fields else ""
+        timestamp = self._timestamp(outline) if "timestamp" in self.fields else ""
         offered = _after(self.prefix, sent)[:MOST_SIGNATURES]
         urls = self.signed_urls(request) if self.signs_url else [""]
-        if not any(self._matches(offered, self.signed_text(request, timestamp, url), secret) for url in urls):
+        if not any(self._matches(offered, self.signed_text(request, outline, timestamp, url), secret) for url in urls):
             return False
         if timestamp:
             request.require_recent(self._seconds(timestamp))
@@ -88,15 +87,26 @@ class Signed(Scheme):
                 request.require_recent(self._seconds(places.value_at(self.time_from, request)))
         return True
 
+    def nonce_and_time(self, request: Request) -> tuple[str, float | None]:
+        """The nonce is read just as it was for verifying, so that no trick of spelling can hide it."""
+        outline, seconds = self._outline(request), None
+        with suppress(ValueError):
+            is_apart = "timestamp" in self.fields
+            seconds = self._seconds(self._timestamp(outline) if is_apart else places.value_at(self.time_from, request))
+        return places.first(self.nonce_from, outline), seconds
+
+    def _outline(self, request: Request) -> Request:
+        return unverified.outline(request, self.read_first)
+
     def signed_urls(self, request: Request) -> list[str]:
         """Each form in which the provider may have signed the URL. Some leave out a query that they add themselves."""
         return list(dict.fromkeys((request.url, request.address)))
 
-    def signed_text(self, request: Request, timestamp: str, url: str) -> list[bytes]:
+    def signed_text(self, request: Request, outline: Request, timestamp: str, url: str) -> list[bytes]:
         known = {"timestamp": timestamp, "url": url, "method": request.method}
         pieces = [text.encode() for text in self.template]
         pieces[1::2] = [
-            request.body if name == "body" else (known.get(name) or places.value_at(name, request)).encode()
+            request.body if name == "body" else (known.get(name) or places.value_at(name, outline)).encode()
             for name in self.fields
         ]
         return pieces
@@ -139,16 +149,10 @@ class Signed(Scheme):
             payload = places.with_value(request.payload, self.time_from.removeprefix("body:"), stamp)
             request = request.with_body(json.dumps(payload).encode())
         url = self.signed_urls(request)[0]
-        sent = self.prefix + self.signature(self.signed_text(request, now, url), secret)
+        sent = self.prefix + self.signature(self.signed_text(request, request, now, url), secret)
         if self.time_from == self.signature_from[0]:
             sent = f"{self.time_prefix}{now},{sent}"
         return places.put(self.signature_from[0], sent, request)
-
-
-def require_few_values(request: Request) -> None:
-    """Call this before parsing a body that is not verified yet. It counts the marks that start a value."""
-    if sum(map(request.body.count, b",[{&")) > MOST_UNVERIFIED_VALUES:
-        raise Rejected("malformed")
 
 
 def read_places(env: Reader, name: str, default: str) -> list[str]:

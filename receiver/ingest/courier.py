@@ -1,0 +1,57 @@
+"""Queues RQ jobs and counts what was turned away, from a thread of its own so that no answer waits for Redis."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+
+from receiver import logs, queue
+from receiver.events import EventId
+from receiver.ingest.threads import once_per_process
+from receiver.monitoring.rejections import Tally
+
+PAUSE = 0.025  # Ids gather for this many seconds between rounds.
+
+
+def enqueue(keys: Iterable[EventId]) -> None:
+    _courier().keys.extend(keys)
+    _courier().has_work.set()
+
+
+def count(change: Callable[[Tally], None]) -> None:
+    courier = _courier()
+    with courier.lock:
+        change(courier.tally)
+    courier.has_work.set()
+
+
+class Courier:
+    def __init__(self) -> None:
+        self.keys: deque[EventId] = deque(maxlen=queue.FEW)  # In a rush, the other ids are left to the sweep.
+        self.tally = Tally()
+        self.lock = threading.Lock()
+        self.has_work = threading.Event()
+        threading.Thread(target=self._run, name="courier", daemon=True).start()
+
+    def _run(self) -> None:
+        healthy, unsaved = True, None
+        while self.has_work.wait():
+            self.has_work.clear()
+            if unsaved is None:  # While Redis is away, the newer counts wait behind the older.
+                with self.lock:
+                    unsaved, self.tally = self.tally, Tally()
+            else:
+                self.has_work.set()
+            try:
+                queue.top_up([self.keys.popleft() for _ in range(len(self.keys))])
+                unsaved.save()
+                healthy, unsaved = True, None
+            except Exception as error:
+                if healthy:
+                    logs.warning("redis_unavailable", error=error)
+                healthy = False
+                self.has_work.set()
+            time.sleep(PAUSE if healthy else 1)
+
+
+_courier = once_per_process(Courier)

@@ -1,0 +1,125 @@
+"""Events with one key run one at a time, in the order in which they arrived."""
+
+import random
+import time
+
+import pytest
+from sqlalchemy import text
+
+from receiver import RetryLater, on
+from receiver.events import lines
+from tests.harness import scripted
+from tests.harness.billing import COMPLETED, facts, post
+
+SETTINGS = {"PAYMENTS_WEBHOOK_BATCH": "body:events", "STRIPE_FORWARD_URL": "{sink}/forward"}
+KEYED = """
+from sqlalchemy import text
+from receiver import on
+from tests.harness import scripted
+
+@on("payments", "step.*", key=lambda event: event.payload["line"])
+def step(event, db):
+    before = db.scalar(text("SELECT count(*) FROM steps WHERE line = :line"), event.payload)
+    scripted.run(event, db, **event.payload["script"])
+    db.execute(text("INSERT INTO steps VALUES (:line, :place, :before)"), event.payload | {"before": before})
+"""
+ran = []
+
+
+def key_of(event):
+    time.sleep(event.payload.get("key_takes", 0))
+    return event.payload["order"]
+
+
+@on("payments", "order.*", key=key_of)
+def follow(event, db):
+    scripted.run(event, db, fail=event.payload.get("fail", 0))
+    ran.append(event.id)
+
+
+@on("payments", "order.disputed", key=lambda event: "another")
+def disagree(event, db):
+    db.execute(text("SELECT 1"))
+
+
+@on("stripe", COMPLETED, key=lambda event: "one line")
+def busy_shop(event, db):
+    raise RetryLater("busy")
+
+
+@pytest.fixture(autouse=True)
+def nothing_has_run():
+    ran.clear()
+
+
+def send(local, id, order=7, type="order.paid", **fields):
+    return local.deliver("payments", type, {"order": order, **fields}, id)
+
+
+def test_a_failure_holds_back_its_own_line_only_and_waiting_costs_no_attempt(local):
+    send(local, "c", fail=1, type="order.made"), send(local, "b", order="7"), send(local, "a")
+    send(local, "other", order=8), send(local, "keyless", order=None)
+    local.work()
+    assert sorted(ran) == ["keyless", "other"] and "It waits for c," in local.flask("events", "b")
+    local.sql("UPDATE webhook_events SET due_at = now() WHERE id = 'c'")
+    local.work()
+    assert (ran[2:], [local.event(id)["attempts"] for id in "cba"]) == (["c", "b", "a"], [2, 1, 1])
+
+
+def test_a_batch_runs_in_its_own_order(local):
+    ids = [f"e{number}" for number in random.Random(1).sample(range(50), 50)]
+    events = [{"id": id, "type": f"order.{place % 3}", "order": 1} for place, id in enumerate(ids)]
+    local.accept(local.sender.sign("payments", {"events": events}))
+    local.work()
+    assert ran == ids
+
+
+def test_a_dead_event_lets_the_next_go_and_joins_the_end_when_it_is_run_again(local):
+    send(local, "dies", fail=5), send(local, "retrying", fail=1), send(local, "last")
+    for _ in range(5):
+        local.sql("UPDATE webhook_events SET due_at = now() WHERE id = 'dies'")
+        local.work()
+    local.flask("reprocess", "dies", "retrying")
+    local.work()
+    assert ran == ["retrying", "last", "dies"]
+
+
+@pytest.mark.parametrize(
+    ("type", "payload", "error"),
+    [
+        ("order.paid", {}, "KeyError"),
+        ("order.paid", {"order": [1]}, "not list"),
+        ("order.disputed", {"order": 7}, "follow gives '7' and test_keys.disagree gives 'another'"),
+        ("order.paid", {"order": 7, "key_takes": 60}, "took over 1 s"),
+    ],
+)
+def test_a_key_that_cannot_be_worked_out_fails_that_event_and_no_other(local, monkeypatch, type, payload, error):
+    monkeypatch.setattr(lines, "KEY_WITHIN", 1)
+    local.configure(RETRY_INTERVALS="60")
+    local.deliver("payments", type, payload, "broken"), send(local, "sound")
+    local.work()
+    assert ran == ["sound"] and error in local.event("broken")["last_error"].replace("tests.events.", "")
+
+
+def test_billing_and_forwards_wait_for_no_line(local):
+    ids = [post(local, local.stripe.event(COMPLETED, local.stripe.order("ann").session)) for _ in range(3)]
+    local.work()
+    assert [local.event(id)["waiting_for"] for id in ids[1:]] == ["its turn"] * 2
+    assert (len(facts(local, "order.paid")), local.count("webhook_outbox WHERE provider = 'stripe'")) == (3, 3)
+
+
+@pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (2, 3))])
+def test_the_order_holds_across_workers_through_failures_and_kills(start_service, seed):
+    service = start_service(dynos=[], modules={"keyed": KEYED}, ATTEMPT_TIMEOUT="2", RETRY_INTERVALS="0.2")
+    service.sql("CREATE TABLE steps (line int, place int, before int)")
+    service.start("web", "worker", "worker.2")
+    chance, lengths = random.Random(seed), [0] * 8
+    for _ in range(80):
+        line = chance.randrange(len(lengths))
+        script = chance.choices([{}, {"sleep": 0.03}, {"fail": 2}, {"die": 1}], [20, 10, 4, 1])[0]
+        service.deliver(
+            "payments", chance.choice(["step.a", "step.b"]), {"line": line, "place": lengths[line], "script": script}
+        )
+        lengths[line] += 1
+    service.settled(90)
+    assert (service.count("steps"), service.count("steps WHERE place <> before")) == (80, 0)
