@@ -49,6 +49,7 @@ CREATE INDEX webhook_events_turns ON webhook_events
     (provider, event_type, (due_at = received_at AND origin = 'delivery'), due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX webhook_events_lines ON webhook_events (provider, key, number) WHERE due_at IS NOT NULL;
 CREATE INDEX webhook_events_dead ON webhook_events (received_at) WHERE due_at IS NULL AND processed_at IS NULL;
+CREATE INDEX webhook_events_discarded ON webhook_events (received_at) WHERE error_kind = 'discarded';
 CREATE INDEX webhook_events_received ON webhook_events (received_at);
 CREATE INDEX webhook_events_source ON webhook_events (provider, received_at);
 CREATE INDEX webhook_events_type ON webhook_events (event_type, provider, received_at);
@@ -143,7 +144,8 @@ CREATE TABLE webhook_history (
     summary  text NOT NULL,
     note     text,                  -- the person's own words
     origin   text NOT NULL,         -- command or dashboard
-    subjects text[] NOT NULL        -- what it is about, each as kind:name
+    subjects text[] NOT NULL,       -- what it is about, each as kind:name
+    who      text                   -- the person who was logged in, or the shell's user
 );
 CREATE INDEX webhook_history_at ON webhook_history (at);
 CREATE INDEX webhook_history_subjects ON webhook_history USING gin (subjects);

@@ -19,7 +19,18 @@ MAX_ATTEMPTS = 5
 ADDRESS = re.compile(r'(?!.*=\?)[^\s@,;:<>()"\x00-\x1f]+@[^\s@,;:<>()"\x00-\x1f]+')
 
 
-@dataclass(frozen=True, repr=False)  # a repr would show the secrets
+@dataclass(frozen=True, repr=False)  # A repr would show the secrets.
+class Person:
+    name: str  # This is empty for whoever logs in with ADMIN_PASSWORD.
+    password: str
+    may_act: bool = True
+
+    @property
+    def setting(self) -> str:
+        return f"ADMIN_USER_{self.name.upper()}_PASSWORD" if self.name else "ADMIN_PASSWORD"
+
+
+@dataclass(frozen=True, repr=False)
 class Settings:
     database_url: URL
     redis_url: str
@@ -37,7 +48,7 @@ class Settings:
     mail_from: str
     destinations: dict[str, destinations.Destination]
     callback_secret: str
-    admin_password: str
+    people: dict[str, Person]
     api_token: str
     public_url: str
     trusted_proxies: int
@@ -45,7 +56,7 @@ class Settings:
 
     def admin_link(self, page: str, **query: str) -> str:
         """A dashboard page's address for an alert, or "" if there is none to give."""
-        if not (self.public_url and self.admin_password):
+        if not (self.public_url and self.people):
             return ""
         return f"{self.public_url}/admin/{page}" + (f"?{urlencode(query)}" if query else "")
 
@@ -74,7 +85,7 @@ def read(env: Reader) -> Settings:
         mail_from=env.text("MAIL_FROM"),
         destinations=destinations.read(env, senders),
         callback_secret=sources.signing_secret(env, "CALLBACK_SECRET"),
-        admin_password=env.text("ADMIN_PASSWORD"),
+        people=_people(env),
         api_token=env.text("API_TOKEN"),
         public_url=env.url("PUBLIC_URL").rstrip("/"),
         trusted_proxies=env.whole("TRUSTED_PROXIES", 0, least=0, most=10),
@@ -90,6 +101,18 @@ def read(env: Reader) -> Settings:
         env.complain("MAIL_FROM", "must be the sender's address, such as billing@example.com, since SMTP_URL is set")
     env.finish()
     return settings
+
+
+def _people(env: Reader) -> dict[str, Person]:
+    people = {"": Person("", password)} if (password := env.text("ADMIN_PASSWORD")) else {}
+    for variable in sorted(env.values):
+        if found := re.fullmatch(r"ADMIN_USER_(\w+)_PASSWORD", variable):
+            name = found[1].lower()
+            if found[1] != found[1].upper():  # Its role would not be found, and a viewer would be an admin.
+                env.complain(variable, "must be named in capitals")
+            role = env.choice(f"ADMIN_USER_{found[1]}_ROLE", ("admin", "viewer"), "admin")
+            people[name] = Person(name, env.text(variable), may_act=role == "admin")
+    return people
 
 
 def _database_url(env: Reader) -> URL:

@@ -18,7 +18,7 @@ def parse_when(text: str, after: datetime | None = None) -> datetime:
     try:
         if age := re.fullmatch(r"(\d+) ?(?:([dhms])|min)(?: ago)?", text.lower()):
             return now - timedelta(seconds=int(age[1]) * UNITS[age[2] or "m"])
-        if re.match(r"\d\d:", text):
+        if _is_time_of_day(text):
             typed = time.fromisoformat(text)
             when = datetime.combine(now, typed, typed.tzinfo or UTC).astimezone(UTC)
             return after + (when - after) % DAY if after else now - (now - when) % DAY
@@ -28,6 +28,36 @@ def parse_when(text: str, after: datetime | None = None) -> datetime:
         raise ValueError(
             "give an age such as 90m, 2h or 3d, or a time such as 14:02, 2026-01-31 or 2026-01-31 14:02"
         ) from None
+
+
+def period(
+    since: str | None, until: str | None, includes_until: bool = False
+) -> tuple[datetime | None, datetime | None]:
+    """Read the two ends of a period. If they are the same, it is the day, minute or second that they name."""
+    start = _end_of_period("since", since)
+    end = _end_of_period("until", until, after=start)
+    if not (until and end):
+        return start, None
+    length = length_of(until)
+    if start and since:
+        # From 23:00 to 00:30 passes midnight, but from 14:05 to 14:00 is a slip.
+        has_wrapped = _is_time_of_day(until) and length_of(since) and end.date() > start.date()
+        if has_wrapped and end - start > DAY / 2:
+            end -= DAY
+        if start >= end + (length or timedelta(seconds=1)):
+            raise ValueError(f"“Until” ({stamp(end)}) is before “since” ({stamp(start)}).")
+    return start, end + length if includes_until or (start and start >= end) else end
+
+
+def _end_of_period(name: str, text: str | None, after: datetime | None = None) -> datetime | None:
+    try:
+        return parse_when(text, after) if text else None
+    except ValueError as error:
+        raise ValueError(f"For “{name}”, {error}.") from None
+
+
+def _is_time_of_day(text: str) -> bool:
+    return bool(re.match(r"\d\d:", _tidy(text)))
 
 
 def length_of(text: str) -> timedelta:

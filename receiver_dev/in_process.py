@@ -10,7 +10,9 @@ from unittest.mock import patch
 from redis import RedisError
 
 from receiver.database import engine
+from receiver.events.turns import Turns
 from receiver.ingest import courier
+from receiver.jobs import attempt
 from receiver.migrations import migrate
 from receiver.monitoring.rejections import Tally
 
@@ -24,6 +26,7 @@ def use(environment: Mapping[str, str]) -> None:
     os.environ.clear()
     os.environ.update(environment)
     engine.reset()
+    attempt.turns = Turns()
     for name, module in list(sys.modules.items()):
         if name.partition(".")[0] in ("receiver", "processors"):
             for value in vars(module).values():

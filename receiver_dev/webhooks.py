@@ -179,6 +179,7 @@ def _environment(db: Database, stripe: StandIn) -> dict[str, str]:
         "STRIPE_WEBHOOK_SECRET": SECRET,
         "STRIPE_READS_PER_SECOND": "100000",
         "API_TOKEN": theirs.get("API_TOKEN", "").strip() or SECRET,
+        "SPOOL_DIR": "",
         "ALERT_URLS": "",
         "SMTP_URL": f"smtp://{nowhere}",
         "MAIL_FROM": "tests@example.com",

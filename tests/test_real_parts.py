@@ -7,7 +7,7 @@ import requests
 from aiosmtpd.smtp import AuthResult
 from requests.adapters import HTTPAdapter
 
-from receiver.admin.throttle import GUESSES
+from receiver.admin.throttle import LIMIT
 from receiver_dev.loopback import HOST
 from tests.harness import real_parts
 from tests.harness.mail import MailSink
@@ -80,16 +80,16 @@ class Visitor(requests.Session):
 def test_behind_a_tls_proxy_the_cookie_is_secure_and_a_lockout_is_the_guessers_alone(
     start_service, certificate, tmp_path
 ):
-    service = start_service(dynos=["web"], TRUSTED_PROXIES="1")
+    service = start_service(dynos=["web"], TRUSTED_PROXIES="1", WEB_CONCURRENCY="1")
     password = service.env["ADMIN_PASSWORD"]
     with real_parts.tls_proxy(tmp_path, certificate, service.address) as port:
         site = f"https://{HOST}:{port}"
         guesser = Visitor(site, certificate, "127.0.0.2")
-        for number in range(GUESSES):
+        for number in range(LIMIT.amount):
             assert guesser.log_in("wrong", **{"X-Forwarded-For": f"192.0.2.{number}"}).status_code != 429
         assert guesser.log_in(password, **{"X-Forwarded-For": "192.0.2.99"}).status_code == 429
 
-        # Clients share 256 counters, so one other address could be locked out too, by chance.
+        # Clients share counters, so one other address could be locked out too, by chance.
         owners = (Visitor(site, certificate, f"127.0.0.{number}") for number in (3, 4, 5))
         owner = next(each for each in owners if each.log_in(password).url == f"{site}/admin/")
         assert [(cookie.secure, cookie.has_nonstandard_attr("HttpOnly")) for cookie in owner.cookies] == [(True, True)]

@@ -68,11 +68,10 @@ def check_mails() -> Iterator[Finding]:
     used = [file for file in theirs if file in mail_templates.FILES and file.partition(".")[0] in config.names]
     yield Finding("ok" if used else "warn", "Mail templates", f"in use: {', '.join(used) or 'none'}")
     for file in (file for file in theirs if file not in used):
+        close = difflib.get_close_matches(file.lower(), mail_templates.FILES, 1, 0.85)
         if file in mail_templates.FILES:
             yield Finding("warn", "Mail templates", f"{file} is not used", "Add its mail to BILLING_MAILS.")
-        elif (close := difflib.get_close_matches(file.lower(), mail_templates.FILES, 1, 0.85)) and close[
-            0
-        ] not in theirs:
+        elif close and close[0] not in theirs:
             yield Finding("warn", "Mail templates", f"{file} is not used", f"Did you mean to name it {close[0]}?")
 
 
@@ -112,10 +111,8 @@ def _endpoint() -> Iterator[Finding]:
         return
     ours = [each for each in endpoints if each["url"].partition("?")[0].rstrip("/").endswith(public_url + route)]
     # A Connect endpoint belongs to the platform's application, and gets none of the account's own events.
-    for_connect, ours = (
-        [each for each in ours if each.get("application")],
-        [each for each in ours if not each.get("application")],
-    )
+    for_connect = [each for each in ours if each.get("application")]
+    ours = [each for each in ours if each not in for_connect]
     enabled = [each for each in ours if each["status"] == "enabled"]
     if for_connect and not ours:
         remedy = "Add an endpoint with the same URL for events on your own account."

@@ -1,15 +1,18 @@
-"""What a person can do to events: retry or discard one, or a group of them."""
+"""What a person can do to events, and the history of what people did."""
 
-from flask import abort, flash, redirect, request, url_for
+from flask import abort, flash, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
-from sqlalchemy import ColumnElement, text
+from sqlalchemy import text
 
-from receiver import events, queue, times
+from receiver import events, queue
 from receiver.admin import login, query
 from receiver.admin.events import named
 from receiver.database import reading
 from receiver.database.engine import database
-from receiver.events.search import DISCARDED_KIND, HELD, Filter, c
+from receiver.events import history
+from receiver.events.history import Subject
+from receiver.events.search import Filter, state_of, unchanged_since
+from receiver.payloads import storable
 from receiver.words import counted
 
 blueprint = login.section("actions", __name__)
@@ -23,12 +26,12 @@ def retry() -> ResponseReturnValue:
         flash("Queued for the worker, with five new attempts.", "ok")
     elif event.pruned_at:
         flash("Not queued: this event was pruned, so its body is gone.", "fail")
-    elif event.processed_at and event.error_kind == DISCARDED_KIND:
-        flash("Not queued: this event has been discarded meanwhile.", "warn")
     elif event.processed_at:
-        flash("Not queued: this event has been processed meanwhile.", "warn")
-    else:
+        flash(f"Not queued: this event has been {state_of(event)} meanwhile.", "warn")
+    elif event.due_at:
         flash("Not queued: an attempt is under way.", "warn")
+    else:
+        flash("Not queued: this event has failed again meanwhile. Look at its error, then retry it.", "warn")
     return redirect(url_for("events.show", source=event.provider, id=event.id), 303)
 
 
@@ -40,7 +43,7 @@ def retry_group() -> ResponseReturnValue:
     if count := _requeue(Filter(source, state="dead", error_kind=error, message_digest=query.exact("message"))):
         flash(f"Queued {counted(count, 'event')} for the worker.", "ok")
     else:
-        flash("None of those is dead any longer.", "warn")
+        flash("Nothing was queued: those have been retried or closed meanwhile.", "warn")
     login.log_action("requeued_dead", source=source, error=error, count=count)
     return redirect(url_for("events.dead"), 303)
 
@@ -49,7 +52,7 @@ def retry_group() -> ResponseReturnValue:
 def discard() -> ResponseReturnValue:
     with reading.snapshot() as db:
         event = named(db)
-    if _discard(Filter(event.provider, ids=[event.id]).where()):
+    if _discard(Filter(event.provider, ids=[event.id])):
         flash("Discarded. It will not run.", "ok")
     else:
         flash("Not discarded: this event has been retried or closed meanwhile.", "warn")
@@ -58,24 +61,18 @@ def discard() -> ResponseReturnValue:
 
 @blueprint.post("/dead/discard")
 def discard_held() -> ResponseReturnValue:
-    """Discard only the events that the page counted, and none that has been held since."""
-    try:
-        source, until = query.exact("source"), times.parse_when(query.exact("until"))
-    except ValueError:
-        source = ""
-    if not source:
-        abort(400, "Say which held events to discard: give a source and a time.")
-    count = _discard(Filter(source).where() & HELD & (c.received_at <= until))
-    flash(
-        f"Discarded {counted(count, 'event')}." if count else "None of those is held any longer.",
-        "ok" if count else "warn",
-    )
+    if not (source := query.exact("source")):
+        abort(400, "Say which held events to discard: give a source.")
+    if count := _discard(Filter(source, state="held")):
+        flash(f"Discarded {counted(count, 'event')}.", "ok")
+    else:
+        flash("None of those is held any longer.", "warn")
     return redirect(url_for("events.dead"), 303)
 
 
-def _discard(where: ColumnElement[bool]) -> int:
+def _discard(wanted: Filter) -> int:
     _fail_if_locked()
-    keys = events.discard(where, request.form.get("note"))
+    keys = events.discard(wanted.where() & unchanged_since(query.shown_at()), request.form.get("note"))
     for key in keys[: events.BATCH]:
         login.log_action("discarded", source=key.provider, id=key.id)
     return len(keys)
@@ -83,9 +80,8 @@ def _discard(where: ColumnElement[bool]) -> int:
 
 def _requeue(wanted: Filter, force: bool = False) -> int:
     _fail_if_locked()
-    keys = [
-        key for batch in events.requeue(wanted.where(), force, request.form.get("note"), named=True) for key in batch
-    ]
+    where = wanted.where() & unchanged_since(query.shown_at())
+    keys = [key for batch in events.requeue(where, force, request.form.get("note"), named=True) for key in batch]
     queue.hurry(keys)
     for key in keys[: events.BATCH]:
         login.log_action("requeued", source=key.provider, id=key.id, force=force)
@@ -96,3 +92,23 @@ def _fail_if_locked() -> None:
     """The change would wait for as long as the lock lasts, and keep one of the pages' few connections meanwhile."""
     with database().begin() as db:
         db.execute(text("SET LOCAL lock_timeout = '1s'; LOCK webhook_events IN ROW EXCLUSIVE MODE"))
+
+
+@blueprint.get("/history")
+def history_page() -> str:
+    about = [Subject.parse(storable(each)) for each in request.args.getlist("about") if each]
+    with reading.snapshot() as db:
+        page = history.newest(db, about or None, query.cursor(key_length=1))
+    return render_template("admin/history.html", page=page, about=about)
+
+
+@blueprint.app_template_global()
+def subject_link(stored: str) -> tuple[str, str]:
+    """Return a stored subject's label and address. A search finds the kinds that only the plugin knows."""
+    kind, name = Subject.parse(stored)
+    if kind == "event":
+        source, _, event_id = name.partition(":")
+        return event_id, url_for("events.show", source=source, id=event_id)
+    if kind in ("destination", "message"):
+        return name, url_for("outbox.index")
+    return name, url_for("events.index", q=name)

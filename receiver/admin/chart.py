@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from itertools import count
 from typing import NamedTuple
 
-STACK = ("processed", "pending", "retrying", "dead")  # The states are stacked from the bottom up.
+STACK = ("processed", "discarded", "pending", "retrying", "dead")  # These are stacked from the bottom up.
 THINNEST = 2.0  # One dead event among thousands must still be visible, so no segment is thinner than this.
 
 

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from receiver import times
-from receiver.database.reading import Record
-from receiver.events.search import DISCARDED_KIND, HELD_KIND
+from receiver.events.search import state_of
 from receiver.words import counted
 
 JSON_TOKEN = re.compile(
@@ -36,12 +35,6 @@ def frame_of(traceback: str, error_kind: str | None) -> str:
     file, _, line = (error_kind or "").partition(" at ")[2].rpartition(":")
     frame = rf'^[ |]*File "(?:.*/)?{re.escape(file)}", line {re.escape(line)},.*(?:\n[ |]*    (?![ |]*File ").*)*'
     return "".join(map(textwrap.dedent, re.findall(frame, traceback, re.MULTILINE)[-1:]))
-
-
-def state_of(event: Record) -> str:
-    """Return the state to show. In filters and counts, a held event is dead and a discarded one is processed."""
-    closer = {("dead", HELD_KIND), ("processed", DISCARDED_KIND)}
-    return str(event.error_kind if (event.state, event.error_kind) in closer else event.state)
 
 
 FILTERS = {

@@ -12,8 +12,8 @@ from receiver.database.engine import DATABASE_ERRORS
 MAX_FORM = 16 * 1024
 UNSENT = "Your session had ended, so your last action was not carried out."
 ONLY_HERE = (
-    "This browser is logged out, but neither Postgres nor Redis could record it. "
-    "A copy of the cookie works until it expires, or until ADMIN_PASSWORD changes."
+    "This browser is logged out, but Postgres could not record it. "
+    "A copy of the cookie works until it expires, or until the password changes."
 )
 HEADERS = {
     # We allow no script at all, so that a payload could do no harm even if we failed to escape it.
@@ -39,11 +39,11 @@ def section(name: str, module: str, static_folder: str | None = None) -> Bluepri
 
 
 def log_action(msg: str, /, **fields: object) -> None:
-    logs.info(msg, **fields, by="dashboard", client=throttle.client_address())
+    logs.info(msg, **fields, by="dashboard", person=g.get("person") or None, client=throttle.client_address())
 
 
 def _admit() -> ResponseReturnValue | None:
-    if not settings.current().admin_password:
+    if not settings.current().people:
         abort(404)
     if request.endpoint == "login.static":
         return None
@@ -58,6 +58,8 @@ def _admit() -> ResponseReturnValue | None:
         return redirect(url_for("login.login", next=request.full_path.rstrip("?")), 303)
     if request.method != "POST":
         return None
+    if not sessions.may_act():
+        abort(403, "You are logged in as a viewer, who can look and cannot act. Nothing was changed.")
     if not forms.is_ours():
         abort(400, "This form has expired, or came from another site. Nothing was changed: reload it and try again.")
     return forms.answer_if_repeated()
@@ -70,7 +72,7 @@ def _add_headers(response: Response) -> Response:
 
 
 def _explain(error: HTTPException) -> ResponseReturnValue:
-    if not settings.current().admin_password:
+    if not settings.current().people:
         return error.get_response()
     return render_template("admin/error.html", title=error.name, text=error.description), error.code or 500
 
@@ -94,15 +96,18 @@ def login() -> ResponseReturnValue:
         return _enter()
     if not forms.is_ours():
         return render_template("admin/login.html", problem="The form had expired, or cookies are off. Try again."), 400
-    if wait := throttle.take_guess():
+    person = settings.current().people.get(request.form.get("name", "").strip().lower())
+    # Each person has a count of their own, so that a viewer's login does not forgive their guesses at an admin's.
+    if wait := throttle.take_guess(person.name if person else "?"):
         logs.warning("login_throttled", client=throttle.client_address())
         problem = f"Too many wrong passwords. Try again in {times.span(wait)}."
         return render_template("admin/login.html", problem=problem), 429, {"Retry-After": str(wait)}
-    if not guards.same_secret(request.form.get("password", "").strip(), settings.current().admin_password):
+    is_right = guards.same_secret(request.form.get("password", "").strip(), person.password if person else "")
+    if not (person and is_right):
         logs.warning("login_failed", client=throttle.client_address())
         return render_template("admin/login.html", problem="That is not the password."), 401
-    throttle.forgive()
-    sessions.begin()
+    throttle.forgive(person.name)
+    sessions.begin(person)
     log_action("login")
     return _enter()
 

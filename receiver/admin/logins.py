@@ -9,12 +9,11 @@ import hmac
 from contextlib import suppress
 from datetime import timedelta
 
-from redis import RedisError
 from sqlalchemy import delete, func, select, text, update
 
 from receiver import settings
 from receiver.database import quick_reads, timestamps
-from receiver.database.engine import DATABASE_ERRORS, database, redis
+from receiver.database.engine import DATABASE_ERRORS, database
 from receiver.database.tables import webhook_installation, webhook_marks
 
 LIFETIME = 12 * 3600  # seconds
@@ -23,9 +22,10 @@ c = webhook_installation.c
 
 
 def signing_key() -> str:
-    """Return the key that signs cookies. Each change of password gives a new one, a change back to an old one too."""
+    """Return the key that signs cookies. Each change of ADMIN_PASSWORD gives a new one, a change back too."""
     ((secret, known_hash, salt),) = quick_reads.rows(select(c.secret, c.password_hash, c.session_salt))
-    password = settings.current().admin_password.encode(errors="surrogateescape")
+    shared = settings.current().people.get("")
+    password = shared.password.encode(errors="surrogateescape") if shared else b""
     if (present_hash := _slow_hash(password, secret)) != known_hash:
         # The new salt follows from the old, so every process finds the same one, even if none of them can save it.
         salt = hashlib.sha256(f"{salt} {present_hash}".encode()).hexdigest()
@@ -41,24 +41,13 @@ def _slow_hash(password: bytes, salt: str) -> str:
     return hashlib.scrypt(password, salt=salt.encode(), n=2**14, r=8, p=1).hex()
 
 
-def end(session_id: str) -> bool:
-    """Remember that the session has ended, in Redis if Postgres cannot. Return whether either could."""
-    name, mark = ENDED + session_id, webhook_marks.c
+def end(session_id: str) -> None:
+    mark = webhook_marks.c
     expired = mark.name.startswith(ENDED) & (mark.at < func.now() - timedelta(seconds=LIFETIME))
-    with suppress(*DATABASE_ERRORS):
-        with database().begin() as db:
-            db.execute(delete(webhook_marks).where(expired))
-            timestamps.put(db, name)
-        return True
-    with suppress(RedisError):
-        return bool(redis().set(f"webhook-receiver:{name}", 1, ex=LIFETIME))
-    return False
+    with database().begin() as db:
+        db.execute(delete(webhook_marks).where(expired))
+        timestamps.put(db, ENDED + session_id)
 
 
 def has_ended(session_id: str) -> bool:
-    name = ENDED + session_id
-    if quick_reads.rows(select(webhook_marks).where(webhook_marks.c.name == name)):
-        return True
-    with suppress(RedisError):
-        return bool(redis().exists(f"webhook-receiver:{name}"))
-    return False
+    return bool(quick_reads.rows(select(webhook_marks).where(webhook_marks.c.name == ENDED + session_id)))

@@ -40,6 +40,7 @@ def index() -> str:
         subjects = [actions.subject(each.target) for each in shown]
         return render_template(
             "admin/outbox.html",
+            shown=reading.now(db).isoformat(),
             page=outgoing.newest(
                 db, outgoing.matching(state, chosen.target if chosen else None), query.cursor(key_length=1)
             ),
@@ -56,7 +57,9 @@ def index() -> str:
 @blueprint.post("/outbox/retry")
 def retry() -> ResponseReturnValue:
     """Retry one message, or all the unsent messages of one destination."""
-    where = c.id == query.exact("id") if query.exact("id") else outgoing.matching("unsent", _target())
+    where = c.id == query.exact("id")
+    if not query.exact("id"):
+        where = outgoing.matching("unsent", _target()) & (c.created_at <= query.shown_at())
     with database().begin() as db:
         count = actions.retry(db, where)
         _say_queued(db, count, where, "Nothing to retry: it has been sent, or is being sent now.")

@@ -1,6 +1,6 @@
 """Reads a page's query string, and builds the link to the next page."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 from urllib.parse import urlencode
 
 from flask import abort, request
@@ -21,29 +21,23 @@ def typed(name: str) -> str:
     return exact(name).strip()
 
 
-def period() -> tuple[datetime | None, datetime | None]:
-    """Read Since and Until. The day, minute or second that Until names is part of the period."""
-    since = when("since")
-    until = when("until", after=since)
-    if since and until and since >= until + (times.length_of(typed("until")) or timedelta(seconds=1)):
-        raise ValueError(f"“Until” ({times.stamp(until)}) is before “since” ({times.stamp(since)}).")
-    return since, until and until + times.length_of(typed("until"))
+def shown_at() -> datetime:
+    """Read when the form's page was drawn, so that its button acts on nothing that has come or changed since."""
+    if not (shown := _time("shown")):
+        abort(400, "This form is incomplete. Nothing was changed: reload its page and try again.")
+    return shown
 
 
-def when(name: str, after: datetime | None = None) -> datetime | None:
+def _time(name: str) -> datetime | None:
     try:
-        return times.parse_when(typed(name), after) if typed(name) else None
-    except ValueError as error:
-        raise ValueError(f"For “{name}”, {error}.") from None
+        return times.parse_when(typed(name))
+    except ValueError:
+        return None
 
 
 def cursor(key_length: int) -> Cursor | None:
     key = tuple(map(storable, request.args.getlist("key")))
-    try:
-        at = when("at")
-    except ValueError:
-        at = None
-    if at and len(key) == key_length:
+    if (at := _time("at")) and len(key) == key_length:
         return Cursor(at, key)
     if typed("at") or key:
         abort(400, "The link to this page is incomplete. Start again from the first page.")

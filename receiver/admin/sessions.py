@@ -1,7 +1,10 @@
 """The dashboard's cookie. Its key comes from Postgres, so every dyno has the same one and nobody has to set it."""
 
+import hmac
 import secrets
 import time
+from collections.abc import Mapping
+from typing import Any
 from urllib.parse import urlsplit
 
 from flask import Flask, Request, g, request, session
@@ -11,6 +14,8 @@ from itsdangerous import BadData, URLSafeTimedSerializer
 from receiver import settings
 from receiver.admin import logins
 from receiver.admin.logins import LIFETIME
+from receiver.database.engine import DATABASE_ERRORS
+from receiver.settings import Person
 
 PREFIX = "/admin"
 COOKIE = "webhook_receiver_admin"
@@ -47,9 +52,10 @@ def load() -> None:
         stored = _serializer(key).loads(request.cookies.get(COOKIE, ""), max_age=LIFETIME)
     except BadData:
         stored = {}
-    if "id" in stored and logins.has_ended(stored["id"]):
-        stored = {}
     g.session_key = key
+    if "id" in stored and not _is_valid(stored):
+        stored = {}
+    g.person = stored.get("name")
     session.update(stored)
     session.modified = False
 
@@ -58,16 +64,36 @@ def signed_in() -> bool:
     return bool(session.get("until", 0) > time.time())
 
 
-def begin() -> None:
+def may_act() -> bool:
+    return signed_in() and settings.current().people[session["name"]].may_act
+
+
+def begin(person: Person) -> None:
     session.clear()
     session.update(id=secrets.token_urlsafe(16), until=int(time.time()) + LIFETIME)
+    session.update(name=person.name, proof=_proof(person))
+    g.person = person.name
 
 
 def end() -> bool:
     """Return false if only this browser is logged out, and a copy of its cookie would still work."""
-    ended = not signed_in() or logins.end(session["id"])
+    session_id = session["id"]
     session.clear()
-    return ended
+    try:
+        logins.end(session_id)
+    except DATABASE_ERRORS:
+        return False
+    return True
+
+
+def _is_valid(stored: Mapping[str, Any]) -> bool:
+    """A session ends when its person logs out, is removed or gets another password."""
+    person = settings.current().people.get(stored.get("name", ""))
+    return person is not None and stored.get("proof") == _proof(person) and not logins.has_ended(stored["id"])
+
+
+def _proof(person: Person) -> str:
+    return hmac.new(g.session_key.encode(), person.password.encode(errors="surrogateescape"), "sha256").hexdigest()
 
 
 def _serializer(key: str) -> URLSafeTimedSerializer:

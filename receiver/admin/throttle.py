@@ -1,64 +1,50 @@
-"""Limits guesses at the password, across all web processes."""
+"""Limits guesses at a password.
 
-import hmac
+Each web process counts for itself, so the limit holds, and the person on call gets in, whichever store is down.
+"""
+
+import functools
 import ipaddress
 import math
-import threading
 import time
-from contextlib import suppress
 
-from flask import g, request
+from flask import request
+from limits import RateLimitItemPerMinute
+from limits.storage import MemoryStorage
+from limits.strategies import MovingWindowRateLimiter
+from werkzeug.middleware.proxy_fix import ProxyFix
 
 from receiver import settings
-from receiver.database import timestamps
-from receiver.database.engine import DATABASE_ERRORS, database
 
-GUESSES = 10
-PAUSE = 300  # After too many guesses, a client waits this many seconds from the last one that we checked.
-# While Postgres cannot be written to, each process counts for itself: a bucket's guesses, and the time of the last.
-_counted_here: dict[str, tuple[int, float]] = {}
-_lock = threading.Lock()
+LIMIT = RateLimitItemPerMinute(10, 5)
+BUCKETS = 4096  # Clients share this many counters, so that strangers cannot fill the memory.
 
 
 def client_address() -> str:
-    """Each trusted proxy appends one entry to X-Forwarded-For. Earlier entries come from the client, and may lie."""
-    hops = settings.current().trusted_proxies
-    forwarded = request.headers.get("X-Forwarded-For", "").split(",")
-    trusted = forwarded[-hops].strip()[:64] if 0 < hops <= len(forwarded) else ""
-    return trusted or request.remote_addr or ""
+    """Only the dashboard asks for this, so ProxyFix reads a copy here, and deliveries do not pay for it."""
+    environ = dict(request.environ)
+    ProxyFix(lambda *_: [], x_for=settings.current().trusted_proxies, x_proto=0)(environ, lambda *_: print)
+    return str(environ.get("REMOTE_ADDR", ""))[:64]
 
 
-def take_guess() -> int:
+def take_guess(name: str) -> int:
     """Return the seconds to wait, or 0. A guess is counted before it is checked, so parallel ones gain nothing."""
-    try:
-        with database().begin() as db:
-            guesses = timestamps.get(db, _bucket())
-            if guesses and guesses.times >= GUESSES and guesses.age < PAUSE:
-                return math.ceil(PAUSE - float(guesses.age))
-            return PAUSE if timestamps.count_in_a_row(db, _bucket(), PAUSE) > GUESSES else 0
-    except DATABASE_ERRORS:
-        return _take_guess_here()
-
-
-def _take_guess_here() -> int:
-    with _lock:
-        guesses, last = _counted_here.get(_bucket(), (0, -math.inf))
-        wait = last + PAUSE - time.monotonic()
-        if wait > 0 and guesses >= GUESSES:
-            return math.ceil(wait)
-        _counted_here[_bucket()] = (guesses + 1 if wait > 0 else 1, time.monotonic())
+    if _limiter().hit(LIMIT, _bucket(), name):
         return 0
+    return max(math.ceil(_limiter().get_window_stats(LIMIT, _bucket(), name).reset_time - time.time()), 1)
 
 
-def forgive() -> None:
-    _counted_here.pop(_bucket(), None)
-    with suppress(*DATABASE_ERRORS), database().begin() as db:
-        timestamps.clear(db, _bucket())
+def forgive(name: str) -> None:
+    _limiter().clear(LIMIT, _bucket(), name)
+
+
+@functools.cache
+def _limiter() -> MovingWindowRateLimiter:
+    return MovingWindowRateLimiter(MemoryStorage())
 
 
 def _bucket() -> str:
-    """Clients share 256 counters, so strangers cannot fill Postgres. A keyed hash hides which is the owner's."""
-    return f"login {hmac.digest(g.session_key.encode(), _network(client_address()).encode(), 'sha256')[0]}"
+    return str(hash(_network(client_address())) % BUCKETS)
 
 
 def _network(address: str) -> str:

@@ -34,10 +34,16 @@ class When(click.ParamType[datetime]):
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> datetime:
         try:
-            since = ctx.params.get("since") if ctx and param and param.name == "until" else None
-            return times.parse_when(value, after=since if isinstance(since, datetime) else None)
+            return times.parse_when(value)
         except ValueError as error:
             self.fail(str(error), param, ctx)
+
+
+def period(since: str | None, until: str | None) -> tuple[datetime | None, datetime | None]:
+    try:
+        return times.period(since, until)
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
 
 
 def printable(text: object) -> str:

@@ -167,11 +167,12 @@ def check_alerts() -> Iterator[Finding]:
 
 def check_dashboard() -> Iterator[Finding]:
     config = settings.current()
-    for name, secret in (("ADMIN_PASSWORD", config.admin_password), ("API_TOKEN", config.api_token)):
+    passwords = {person.setting: person.password for person in config.people.values()}
+    for name, secret in (passwords | {"API_TOKEN": config.api_token}).items():
         if 0 < len(secret) < SHORTEST_SECRET:
             remedy = "It guards your customers' data. `openssl rand -hex 16` makes a good one."
             yield Finding("warn", "Dashboard", f"{name} is short", remedy)
-    if not config.admin_password:
+    if not config.people:
         yield Finding("ok", "Dashboard", "off; ADMIN_PASSWORD turns it on")
     else:
         yield Finding("ok", "Dashboard", config.admin_link("") or "/admin/; with PUBLIC_URL set, alerts link to it")

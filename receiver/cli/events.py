@@ -8,12 +8,12 @@ import click
 from sqlalchemy import Connection
 
 from receiver import plugins, times
-from receiver.cli.base import Command, When, printable
+from receiver.cli.base import Command, period, printable
 from receiver.cli.output import print_json, print_table
 from receiver.database import reading
 from receiver.database.reading import Record
 from receiver.events import listing, value_search
-from receiver.events.search import STATES, Filter
+from receiver.events.search import FILTERS, Filter, state_of
 from receiver.events.tables import TURN
 from receiver.outbox import outgoing
 from receiver.payloads import storable
@@ -29,9 +29,9 @@ def _text(_context: click.Context, _parameter: click.Parameter, value: str | Non
 @click.argument("event_id", metavar="[ID]", required=False, callback=_text)
 @click.option("--source", callback=_text, help="Only this source's events.")
 @click.option("--type", "event_type", callback=_text, help="Only this type; * stands for any text.")
-@click.option("--state", type=click.Choice(list(STATES)))
-@click.option("--since", type=When(), help="Received since, such as 2h, 3d or 2026-01-31.")
-@click.option("--until", type=When(), help="Received before. If equal to --since, that whole day or minute.")
+@click.option("--state", type=click.Choice(list(FILTERS)))
+@click.option("--since", metavar="WHEN", help="Received since, such as 2h, 3d or 2026-01-31.")
+@click.option("--until", metavar="WHEN", help="Received before. If equal to --since, the day or minute that it names.")
 @click.option("--search", callback=_text, help="An event id, any whole value in a body, an account or an email.")
 @click.option(
     "--error", "error_kind", callback=_text, help="Only those that failed with this error: as listed, or its message."
@@ -49,7 +49,8 @@ def events(
                 raise click.UsageError("With an ID, the only filter is --source.")
             _show(db, _only(db, event_id, filters["source"]), as_json)
             return
-        term = (search or "").strip()
+        term = value_search.term_of(search or "")
+        filters["since"], filters["until"] = period(filters["since"], filters["until"])
         wanted = Filter(type=event_type, mentions=plugins.search_terms(db, term) if term else [], **filters)
         page, stopped_at = value_search.find(db, term, wanted, size=limit)
     if as_json:
@@ -68,7 +69,7 @@ def events(
 def _cells(row: Record) -> tuple[str, ...]:
     error = row.error_kind if row.state in ("dead", "retrying") or row.waiting_for else None
     error = ", ".join(filter(None, (error, row.given_up and "forward given up")))
-    return times.stamp(row.received_at), row.state, row.provider, row.event_type, row.id, error
+    return times.stamp(row.received_at), state_of(row), row.provider, row.event_type, row.id, error
 
 
 def _only(db: Connection, event_id: str, source: str | None) -> Record:
@@ -90,7 +91,8 @@ def _show(db: Connection, event: Record, as_json: bool) -> None:
         "Id": event.id,
         "Source": event.provider,
         "Type": event.event_type,
-        "State": event.state + (", though no processor took it" if event.processed_at and not event.handled else ""),
+        "State": state_of(event)
+        + (", though no processor took it" if event.processed_at and not event.handled else ""),
         "Outbox": event.given_up and "forward given up",
         "Came by": event.origin,
         "Received": event.received_at,

@@ -1,13 +1,12 @@
 """`flask replay`."""
 
 from collections import Counter
-from datetime import datetime
 
 import click
 from sqlalchemy import ColumnElement, func, select
 
 from receiver import logs, settings
-from receiver.cli.base import Command, When, printable
+from receiver.cli.base import Command, period, printable
 from receiver.database.engine import database
 from receiver.destinations import Destination
 from receiver.events import history
@@ -31,8 +30,8 @@ SKIPPED: dict[Obstacle, str] = {
 @click.option("--to", "name", required=True, metavar="NAME", help="The destination.")
 @click.option("--source", help="Only this source's events. Billing facts are the source `billing`.")
 @click.option("--type", "event_type", help="Only this type; * stands for any text.")
-@click.option("--since", type=When(), help="Only events received since, such as 2h, 3d or 2026-01-31.")
-@click.option("--until", type=When(), help="Only events received before.")
+@click.option("--since", metavar="WHEN", help="Only events received since, such as 2h, 3d or 2026-01-31.")
+@click.option("--until", metavar="WHEN", help="Only events received before.")
 @click.option("--note", metavar="TEXT", help="Why, for the history.")
 @click.option("--dry-run", is_flag=True, help="Only say what would be done.")
 def replay(
@@ -40,15 +39,15 @@ def replay(
     name: str,
     source: str | None,
     event_type: str | None,
-    since: datetime | None,
-    until: datetime | None,
+    since: str | None,
+    until: str | None,
     note: str | None,
     dry_run: bool,
 ) -> None:
     """Send stored events to one destination, also if it has had them. No processor runs."""
     app, ids = _destination(name), tuple(map(storable, ids))
     where = Filter(
-        source and storable(source), event_type and storable(event_type), None, since, until, ids=ids
+        source and storable(source), event_type and storable(event_type), None, *period(since, until), ids=ids
     ).where()
     with database().connect() as db:
         if missing := set(ids) - set(db.scalars(select(c.id).where(where)) if ids else ()):

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any, NamedTuple, TypeVar
 
 from psycopg2 import errorcodes
-from sqlalchemy import ColumnElement, Connection, Row, Select, exc, text, tuple_
+from sqlalchemy import ColumnElement, Connection, Row, Select, exc, func, select, text, tuple_
 
 from receiver.database import problems
 from receiver.database.engine import database
@@ -41,6 +41,11 @@ def snapshot() -> Iterator[Connection]:
     with database().connect() as db:
         db.execute(BEGIN)
         yield db
+
+
+def now(db: Connection) -> datetime:
+    """Return the time of the snapshot, by the clock that wrote the times in its rows."""
+    return db.execute(select(func.now())).scalar_one()
 
 
 def unless_locked(db: Connection, read: Callable[[], T]) -> T | None:

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, case, func, select, tuple_, update
+from sqlalchemy import ColumnElement, Connection, case, func, null, select, tuple_, update
 
 from receiver.database.engine import database
+from receiver.database.reading import Record
 from receiver.events import history
 from receiver.events.search import DISCARDED, DISCARDED_KIND, HELD, RUNNING, STATES
 from receiver.events.tables import NUMBERS, webhook_events
@@ -112,9 +113,9 @@ def requeue(
         change = update(webhook_events).where(c.id == new.id, c.provider == new.provider)
         change = change.values(number=case((c.due_at.is_not(None), c.number), else_=new.number))
         with database().begin() as db:
-            batch = [EventId(*row) for row in db.execute(change.values(fresh).returning(c.provider, c.id))]
-            if batch:
-                summary = f"{'Ran' if force else 'Retried'} {counted(len(batch), 'event')}{' again' if force else ''}"
+            rows = db.execute(change.values(fresh).returning(c.provider, c.id, c.error_kind)).all()
+            if batch := [EventId(row.provider, row.id) for row in rows]:
+                summary = f"Ran {_described(rows)} again" if force else f"Retried {_described(rows)}"
                 history.record(db, "retry", summary, (history.event(*key) for key in batch), note)
         yield batch
 
@@ -124,11 +125,18 @@ def discard(where: ColumnElement[bool], note: str | None = None) -> list[EventId
     closed = {"processed_at": func.now(), "handled": True, "error_kind": DISCARDED_KIND, "reported": True}
     with database().begin() as db:
         change = update(webhook_events).where(where, STATES["dead"]).values(closed)
-        keys = [EventId(*row) for row in db.execute(change.returning(c.provider, c.id))]
-        if keys:
-            summary = f"Discarded {counted(len(keys), 'event')}"
+        rows = db.execute(change.returning(c.provider, c.id, null().label("error_kind"))).all()
+        if keys := [EventId(row.provider, row.id) for row in rows]:
+            summary = f"Discarded {_described(rows)}"
             history.record(db, "discard", summary, (history.event(*key) for key in keys), note)
     return keys
+
+
+def _described(rows: Sequence[Record]) -> str:
+    """Say for the history what the events were, such as `2 events from github (KeyError at hooks.py:7)`."""
+    sources, errors = sorted({row.provider for row in rows}), sorted({row.error_kind for row in rows} - {None})
+    named = [*errors[:3], *([f"{len(errors) - 3} more"] if errors[3:] else [])]
+    return f"{counted(len(rows), 'event')} from {', '.join(sources)}" + (f" ({'; '.join(named)})" if named else "")
 
 
 def among(keys: Sequence[Any]) -> ColumnElement[bool]:

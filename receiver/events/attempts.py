@@ -134,7 +134,7 @@ FAIL = f"""
     SET due_at = clock_timestamp() + make_interval(secs => %(wait)s), started_at = NULL,
         last_error = %(message)s, error_kind = %(kind)s, traceback = %(traceback)s,
         failures = coalesce(failures - -{FAILURES_KEPT}, '[]')
-                   || jsonb_build_object('attempt', attempts, 'at', started_at, 'error', left(%(message)s, 300)),
+                   || jsonb_build_object('attempt', attempts, 'at', clock_timestamp(), 'error', left(%(message)s, 300)),
         waiting_for = NULL, postponed_at = NULL, key = nullif(key, '{BROKEN_KEY}')
     WHERE {FENCED}
 """

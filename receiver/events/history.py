@@ -47,7 +47,7 @@ def event(source: str, event_id: str) -> Subject:
 def actor() -> str:
     """Name whoever is acting: the person who is logged in, or the shell's user."""
     if has_request_context():
-        return str(g.get("person") or "the dashboard")
+        return str(g.get("person") or "the shared login")
     try:
         return getpass.getuser()
     except (KeyError, OSError):  # A container may run under a number that has no name.
@@ -61,9 +61,16 @@ def record(db: Connection, action: str, summary: str, subjects: Iterable[Subject
         "summary": storable(summary),
         "note": storable(note or "").strip()[:MAX_NOTE] or None,
         "origin": "dashboard" if has_request_context() else "command",
+        "who": storable(actor()),
         "subjects": list(dict.fromkeys(map(str, subjects))),
     }
     db.execute(insert(webhook_history).values(entry))
+
+
+def events_of(db: Connection, entry_id: str) -> list[tuple[str, str]]:
+    """Return the source and the id of each event that an entry is about."""
+    subjects = map(Subject.parse, db.scalar(select(c.subjects).where(c.id == entry_id)) or ())
+    return [each.name.partition(":")[::2] for each in subjects if each.kind == "event"]
 
 
 def newest(

@@ -5,6 +5,7 @@ is its unfinished rows, by `number`. Whoever waits in a line or leaves it holds 
 """
 
 import hashlib
+import re
 import signal
 import threading
 import time
@@ -25,6 +26,7 @@ BATCH = 20
 JOIN_FOR = 1  # An attempt spends about this many seconds on the keys of earlier events, and then tries again later.
 KEY_WITHIN = 2  # Every keyed event of the source waits for a key function, so it has this many seconds.
 LOOK_AGAIN = 900  # An event that waits for its turn looks again after this long, in case its line was edited by hand.
+WAITS_FOR = "It waits for {}, which has the same key."
 LOCK = "SELECT pg_advisory_xact_lock(hashtextextended(concat_ws(' ', 'line', %(provider)s, %(key)s), 0));"
 OWN_KEY = f"{LOCK} SELECT key FROM webhook_events WHERE id = %(id)s AND provider = %(provider)s"
 WITHOUT_KEY = f"""
@@ -90,8 +92,14 @@ def must_wait(db: Connection, claim: Claim, key: str) -> bool:
     """If an earlier event of the line is unfinished, give the attempt back until that one ends."""
     with db.begin():
         if ahead := on_driver(db, AHEAD, {**claim.pk._asdict(), "key": key}).fetchone():
-            attempts.postpone(db, claim, TURN, f"It waits for {ahead[0]}, which has the same key.", LOOK_AGAIN)
+            attempts.postpone(db, claim, TURN, WAITS_FOR.format(ahead[0]), LOOK_AGAIN)
     return bool(ahead)
+
+
+def waited_for(message: str) -> str | None:
+    """Return the id in the message that `must_wait` left."""
+    found = re.fullmatch(WAITS_FOR.format("(.*)"), message, re.DOTALL)
+    return found and found[1]
 
 
 def leave(db: Connection, claim: Claim, key: str | None) -> None:

@@ -1,8 +1,8 @@
 """Events as the dashboard and `flask events` show them."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
 from itertools import groupby
 from typing import Any
 
@@ -17,6 +17,8 @@ from receiver.outbox import outgoing
 MOST_KINDS = 500
 MOST_GROUPS = 100
 MOST_MESSAGES = 10  # A message that quotes an id differs for each event, so a group lists only its commonest.
+MOST_SHARING = 200
+OWN_SUFFIX = re.compile(":[0-9a-f]{16}$")  # `identity` adds this to an id that another body has taken.
 SUMMARY = (
     *c["provider", "id", "event_type", "origin", "quiet", "handled", "attempts", "error_kind"],
     *c["received_at", "due_at", "started_at", "processed_at", "pruned_at", "waiting_for"],
@@ -50,7 +52,12 @@ def newest(db: Connection, wanted: Filter, after: Cursor | None = None, size: in
         page = _page(db, query.cte().prefix_with("MATERIALIZED"), after, size)
         db.execute(text("SET LOCAL enable_seqscan TO DEFAULT"))
         return page
-    if wanted.type and wanted.state != "dead" and not wanted.missed and len(kinds(db)) < MOST_KINDS:
+    if (
+        wanted.type
+        and wanted.state not in ("dead", "held", "discarded")
+        and not wanted.missed
+        and len(kinds(db)) < MOST_KINDS
+    ):
         return _page(db, _newest_of_each_kind(wanted, after, size), after, size)
     return _page(db, query.subquery(), after, size)
 
@@ -82,6 +89,15 @@ def named(db: Connection, event_id: str, source: str | None = None) -> Sequence[
     return db.execute(query.where(Filter(source, ids=[event_id]).where()).order_by(c.provider)).all()
 
 
+def sharing_id(db: Connection, event_id: str, source: str | None = None) -> Sequence[Record]:
+    """Return the event that first had this id, and those that came with it later and got a suffix."""
+    first = OWN_SUFFIX.sub("", event_id)
+    # The range lets the primary key serve, in any collation.
+    has_suffix = c.id.between(first, f"{first}g") & (func.regexp_replace(c.id, OWN_SUFFIX.pattern, "") == first)
+    query = select(*SUMMARY, outgoing.given_up(c.provider, c.id)).where(has_suffix, Filter(source).where())
+    return db.execute(query.order_by(c.received_at, c.number).limit(MOST_SHARING)).all()
+
+
 def payload_text(db: Connection, event: Record, indented: bool = True) -> str:
     """Let Postgres write the JSON, because it keeps every digit of a number and Python's floats do not."""
     written = func.jsonb_pretty(c.payload) if indented else cast(c.payload, Text)
@@ -100,7 +116,6 @@ class DeadGroup:
     provider: str
     error_kind: str
     events: int
-    last: datetime  # The newest of them was received then.
     # Each row is one of the commonest messages, with its `digest`, `events`, `first`, `last` and a sample event.
     messages: Sequence[Record]
 
@@ -122,7 +137,6 @@ def dead_groups(db: Connection) -> list[DeadGroup]:
             func.max(c.received_at).label("last"),
             func.max(c.id).label("sample_id"),
             func.sum(func.count()).over(partition_by=kind).label("total"),
-            func.max(func.max(c.received_at)).over(partition_by=kind).label("newest"),
             func.row_number()
             .over(partition_by=kind, order_by=(func.count().desc(), func.max(c.received_at).desc()))
             .label("rank"),
@@ -138,5 +152,5 @@ def dead_groups(db: Connection) -> list[DeadGroup]:
     rows = db.execute(
         query.order_by(m.total.desc(), m.provider, m.error_kind, m.rank).limit(MOST_GROUPS * MOST_MESSAGES)
     )
-    groups = groupby(rows, lambda row: (row.provider, row.error_kind, int(row.total), row.newest))
+    groups = groupby(rows, lambda row: (row.provider, row.error_kind, int(row.total)))
     return [DeadGroup(*key, list(its_rows)) for key, its_rows in groups][:MOST_GROUPS]

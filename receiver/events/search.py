@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from sqlalchemy import ColumnElement, and_, any_, case, cast, func, select, true, tuple_
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
 from receiver import registry
+from receiver.database.reading import Record
+from receiver.database.tables import Time
 from receiver.events.tables import webhook_events
 
 c = webhook_events.c
@@ -23,11 +25,24 @@ STATES: dict[str, ColumnElement[bool]] = {
 # processed, although a person closed it without running it. The next attempt at either replaces its `error_kind`.
 HELD_KIND, DISCARDED_KIND = "held", "discarded"
 HELD = STATES["dead"] & c.error_kind.is_not_distinct_from(HELD_KIND)
-DISCARDED = STATES["processed"] & c.error_kind.is_not_distinct_from(DISCARDED_KIND)
+DISCARDED = STATES["processed"] & c.error_kind.is_not(None) & (c.error_kind == DISCARDED_KIND)
+FILTERS = STATES | {"held": HELD, "discarded": DISCARDED}
 state = case(*((condition, name) for name, condition in STATES.items())).label("state")
 error_kind = func.coalesce(c.error_kind, "unknown")
 message_digest = func.md5(func.coalesce(c.last_error, ""))  # A link holds this, as a message may quote the event.
 MISSED = (c.origin == "backfill") & ~c.quiet  # The event was never delivered, and only a backfill found it.
+
+
+def state_of(event: Record) -> str:
+    """Return the state to show a person. For programs, a held event is dead and a discarded one is processed."""
+    closer = {("dead", HELD_KIND), ("processed", DISCARDED_KIND)}
+    return str(event.error_kind if (event.state, event.error_kind) in closer else event.state)
+
+
+def unchanged_since(shown: datetime) -> ColumnElement[bool]:
+    """Match the events that were already as they are now when a page showed them, and those that are still due."""
+    failed_at = cast(c.failures[-1]["at"].astext, Time)
+    return c.due_at.is_not(None) | (func.greatest(c.received_at, failed_at, c.processed_at) <= shown)
 
 
 @dataclass(frozen=True)
@@ -43,13 +58,7 @@ class Filter:
     missed: bool = False
     message_digest: str | None = None
     keys: Sequence[tuple[str, str]] = ()  # Each is a source and an id.
-
-    def end(self) -> datetime | None:
-        """The same time for `since` and `until` would match nothing, so it means that whole day, minute or second."""
-        if not self.until or self.until != self.since:
-            return self.until
-        seconds = 1 if self.until.second else 60 if self.until.minute or self.until.hour else 86400
-        return self.until + timedelta(seconds=seconds)
+    hides_discarded: bool = False
 
     def where(self) -> ColumnElement[bool]:
         conditions = []
@@ -58,11 +67,11 @@ class Filter:
         if self.type:
             conditions.append(type_matches(c.event_type, self.type))
         if self.state:
-            conditions.append(STATES[self.state])
+            conditions.append(FILTERS[self.state])
         if self.since:
             conditions.append(c.received_at >= self.since)
         if self.until:
-            conditions.append(c.received_at < self.end())
+            conditions.append(c.received_at < self.until)
         if self.error_kind:
             conditions.append((error_kind == self.error_kind) | (c.last_error == self.error_kind))
         if self.message_digest:
@@ -75,6 +84,8 @@ class Filter:
         if self.mentions:
             wanted = cast([[ref] for ref in self.mentions], ARRAY(JSONB, dimensions=1))
             conditions.append(c.id.in_(self.mentions) | c.refs.bool_op("@>")(any_(wanted)))
+        if self.hides_discarded:
+            conditions.append(~DISCARDED)
         if self.missed:
             conditions.append(MISSED)
         return and_(true(), *conditions)

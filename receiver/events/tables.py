@@ -70,6 +70,7 @@ webhook_events = Table(
     ),
     Index("webhook_events_lines", "provider", "key", "number", postgresql_where=text("due_at IS NOT NULL")),
     Index("webhook_events_dead", "received_at", postgresql_where=text("due_at IS NULL AND processed_at IS NULL")),
+    Index("webhook_events_discarded", "received_at", postgresql_where=text("error_kind = 'discarded'")),
     Index("webhook_events_received", "received_at"),
     Index("webhook_events_source", "provider", "received_at"),
     Index("webhook_events_type", "event_type", "provider", "received_at"),
@@ -93,6 +94,7 @@ webhook_history = Table(
     Column("note", Text),
     required("origin", Text),
     required("subjects", ARRAY(Text)),
+    Column("who", Text),
     Index("webhook_history_at", "at"),
     Index("webhook_history_subjects", "subjects", postgresql_using="gin"),
 )

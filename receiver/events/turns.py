@@ -6,6 +6,7 @@ with the rest, so that a `reprocess` or a backfill holds up no new event.
 
 import mmap
 import time
+import zlib
 from collections import deque
 
 from sqlalchemy import Connection
@@ -61,4 +62,4 @@ class Turns:
 
 def _slots(backlog: Backlog) -> list[int]:
     """Return the slots of the three levels at which a backlog takes turns, the most important first."""
-    return [hash(backlog[:depth]) % SLOTS for depth in (1, 2, 3)]
+    return [zlib.crc32(repr(backlog[:depth]).encode()) % SLOTS for depth in (1, 2, 3)]

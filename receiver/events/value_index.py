@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, text
 
-from receiver import settings
+from receiver import settings, words
 from receiver.database import timestamps
 from receiver.database.engine import database
 
@@ -41,7 +41,10 @@ ADD = text(f"""
 CANDIDATES = text("""
     WITH found AS MATERIALIZED (
         SELECT start_at, end_at FROM webhook_search
-        WHERE hashes && ARRAY[hashtext(lower(:text)), hashtext(coalesce(trim_scale(:number)::text, lower(:text)))]
+        WHERE hashes && ARRAY(
+            SELECT hashtext(lower(text)) FROM unnest(CAST(:texts AS text[]) || trim_scale(:number)::text) text
+            WHERE text IS NOT NULL
+        )
     )
     SELECT * FROM found WHERE end_at > :start AND start_at < :end ORDER BY start_at DESC LIMIT :most
 """)
@@ -62,7 +65,7 @@ def candidates(db: Connection, value: str, number: str | None, within: Span) -> 
     while True:
         db.execute(text("SET LOCAL enable_seqscan = off"))
         rows = db.execute(
-            CANDIDATES, {"text": value, "number": number, "most": SPANS_AT_ONCE, **within._asdict()}
+            CANDIDATES, {"texts": words.spellings(value), "number": number, "most": SPANS_AT_ONCE, **within._asdict()}
         ).all()
         db.execute(text("SET LOCAL enable_seqscan TO DEFAULT"))
         yield from (Span(max(start, within.start), min(end, within.end)) for start, end in rows)

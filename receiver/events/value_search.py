@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Connection, Select, cast, literal_column, select
 from sqlalchemy.dialects.postgresql import JSONPATH
 
+from receiver import words
 from receiver.database import reading
 from receiver.database.reading import Cursor, Page, Record
 from receiver.events import listing, value_index
@@ -30,13 +31,20 @@ class Found(NamedTuple):
     stopped_at: datetime | None = None  # If time ran out, bodies received before this were not searched.
 
 
+def term_of(typed: str) -> str:
+    """An address that was copied from a mail comes as `Name <address>`."""
+    address = re.fullmatch(r"(?:[^<>]*<|mailto:)\s*([^\s<>]+@[^\s<>]+?)\s*>?", typed.strip())
+    return address[1] if address else typed.strip()
+
+
 def find(db: Connection, value: str, wanted: Filter, after: Cursor | None = None, size: int = reading.PAGE) -> Found:
     """List the events that hold the value, together with those that `wanted.mentions` finds by their ids."""
     if not value:
         return Found(listing.newest(db, wanted, after, size))
+    wanted = replace(wanted, mentions=[value, *wanted.mentions, *(row.id for row in listing.sharing_id(db, value))])
     deadline, by_id = time.monotonic() + TIME_LIMIT, listing.newest(db, wanted, after, size + 1).rows
     holding: Select[Any] = select(*listing.SUMMARY).where(replace(wanted, mentions=()).where(), _holds(value))
-    end = min(wanted.end() or LATEST, after.at + timedelta(microseconds=1) if after else LATEST)
+    end = min(wanted.until or LATEST, after.at + timedelta(microseconds=1) if after else LATEST)
     rows: list[Record] = []
     reached = stopped_at = None
     for span in _spans(db, value, Span(wanted.since or EARLIEST, end), wanted.source):
@@ -56,7 +64,10 @@ def _holds(value: str) -> ColumnElement[bool]:
     if tests or len(value) > LONGEST_CASELESS:
         tests.append(f"@ == {json.dumps(value, ensure_ascii=False)}")
     else:
-        tests.append(f'@ like_regex {json.dumps(f"^{re.escape(value)}$", ensure_ascii=False)} flag "i"')
+        # Postgres knows the case of letters outside ASCII only in some locales.
+        letters = (re.escape(char) if char.isascii() else f"({'|'.join(words.spellings(char))})" for char in value)
+        pattern = json.dumps(f"^{''.join(letters)}$", ensure_ascii=False)
+        tests.append(f'@ like_regex {pattern} flag "i"')
     return literal_column(value_index.VALUES).bool_op("@?")(cast(f"strict $.** ? ({' || '.join(tests)})", JSONPATH))
 
 

@@ -28,7 +28,7 @@ SHORTEST_WAIT, LONGEST_WAIT, LONGEST_FOR_SERVICE = 2, 300, 3600
 WAIT_DAYS = 3
 JITTER = 0.25  # Waits differ by this share, so that events which failed together do not come back together.
 stopping = threading.Event()  # No attempt starts once this is set.
-_turns = Turns()
+turns = Turns()
 
 
 class Outcome(NamedTuple):
@@ -67,7 +67,7 @@ def run(which: EventId | None) -> list[Outcome]:
     lease = settings.current().attempt_timeout
     with SharedTransaction(database()) as db:
         with autocommitting(db):
-            claim = attempts.claim(db, which, lease) if which else _turns.claim(db, lease)
+            claim = attempts.claim(db, which, lease) if which else turns.claim(db, lease)
         if claim is None:
             return []
         attempt, cause = Attempt(db, claim, claim.key), messages.cause.set(claim.pk)

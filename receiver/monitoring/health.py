@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
-from sqlalchemy import Connection, case, func, select, union_all
+from sqlalchemy import Connection, Select, case, func, select, union_all
 
 from receiver.database import reading
 from receiver.database.reading import Record
@@ -30,6 +31,7 @@ class Health:
     received: Counter[tuple[str, str]] = field(default_factory=Counter)  # The keys are (source, origin).
     # These rows have `provider`, `state`, `cause`, `events`, `oldest` and, if recent, an `hour`.
     unfinished: Sequence[Record] = ()
+    discarded: Sequence[Record] = ()  # These rows are alike. `count` takes their events as processed.
     outages: Sequence[Outage] = ()
     missed: int = 0  # Only a backfill found these events.
     missed_lately: int = 0  # This many of them came in the last HOURS.
@@ -44,6 +46,9 @@ class Health:
             return sum(row.events for row in unfinished if row.state == state)
         stored = sum(count for (name, _), count in self.received.items() if source in (None, name))
         return max(stored - sum(int(row.events) for row in unfinished), 0)
+
+    def count_discarded(self, source: str) -> int:
+        return sum(row.events for row in self.discarded if row.provider == source)
 
     @property
     def held(self) -> int:
@@ -65,7 +70,7 @@ class Health:
 
 
 def read(db: Connection) -> Health:
-    known = Health(db.execute(select(func.now())).scalar_one(), heartbeat.age(db), status.read(db))
+    known = Health(reading.now(db), heartbeat.age(db), status.read(db))
     return reading.unless_locked(db, lambda: _with_events(db, known)) or known
 
 
@@ -73,12 +78,17 @@ def _with_events(db: Connection, known: Health) -> Health:
     first_due = db.scalar(select(func.min(c.due_at))) or known.now
     lately = func.count().filter(c.received_at >= known.now - timedelta(hours=HOURS))
     missed, missed_lately = db.execute(select(func.count(), lately).where(search.MISSED)).one()
+    counts = _counts(hours(known.now)[0])
     return replace(
         known,
         locked=False,
         overdue=max((known.now - first_due).total_seconds(), 0),
         received=Counter({(row.provider, row.origin): row.events for row in hourly_counts.received(db)}),
-        unfinished=_unfinished(db, hours(known.now)[0]),
+        # Due and dead events are counted in separate queries, so that each can use its own partial index.
+        unfinished=db.execute(
+            union_all(counts.where(c.due_at.is_not(None)), counts.where(search.STATES["dead"]))
+        ).all(),
+        discarded=db.execute(counts.where(search.DISCARDED)).all(),
         outages=outages.current(db),
         missed=missed,
         missed_lately=missed_lately,
@@ -97,9 +107,10 @@ def outcomes_by_hour(db: Connection, health: Health) -> dict[datetime, Counter[s
     for row in hourly_counts.received(db, min(counts), by_hour=True):
         if row.hour in counts:
             counts[row.hour]["processed"] += row.events
-    for row in health.unfinished:
+    for row in (*health.unfinished, *health.discarded):
         if row.hour in counts:
-            counts[row.hour].update({"processed": -row.events, row.state: row.events})
+            state = "discarded" if row.state == "processed" else row.state
+            counts[row.hour].update({"processed": -row.events, state: row.events})
     return {hour: +states for hour, states in counts.items()}
 
 
@@ -111,9 +122,9 @@ def last_received(db: Connection, source: str) -> datetime | None:
     return last
 
 
-def _unfinished(db: Connection, since: datetime) -> Sequence[Record]:
+def _counts(since: datetime) -> Select[*tuple[Any, ...]]:
     hour = case((c.received_at >= since, func.date_bin(timedelta(hours=1), c.received_at, since)))
-    counts = select(
+    return select(
         c.provider,
         search.state,
         case((search.HELD, c.error_kind), else_=c.waiting_for).label("cause"),
@@ -121,5 +132,3 @@ def _unfinished(db: Connection, since: datetime) -> Sequence[Record]:
         func.count().label("events"),
         func.min(c.received_at).label("oldest"),
     ).group_by(c.provider, "state", "cause", "hour")
-    # Due and dead events are counted in separate queries, so that each can use its own partial index.
-    return db.execute(union_all(counts.where(c.due_at.is_not(None)), counts.where(search.STATES["dead"]))).all()

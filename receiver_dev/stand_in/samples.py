@@ -18,9 +18,12 @@ def seed(stripe: Subscriptions) -> None:
     plan = stripe.price(900, product=pro, lookup_key="pro_monthly", interval="month", id="price_sample")
     subscription = stripe.subscription(ACCOUNT, customer=customer, prices=[plan], id="sub_sample")
     invoice = stripe.invoice(subscription, id="in_sample")
-    stripe.add("credit_note", id="cn_sample", invoice=invoice["id"], status="void")
+    about = {"invoice": invoice["id"], "currency": invoice["currency"]}
+    amounts = dict.fromkeys(("amount", "subtotal", "total", "pre_payment_amount"), 100) | {"post_payment_amount": 0}
+    note = {"number": "SAMPLE-CN", "customer": customer["id"], "type": "pre_payment", "status": "void"}
+    stripe.add("credit_note", id="cn_sample", **about, **amounts, **note)
     payment = {"type": "payment_intent", "payment_intent": "pi_sample_canceled"}
-    stripe.add("invoice_payment", id="inpay_sample", invoice=invoice["id"], status="canceled", payment=payment)
+    stripe.add("invoice_payment", id="inpay_sample", **about, amount_requested=900, status="canceled", payment=payment)
 
     # The dispute is on an order of its own, or else the first event about `cs_sample` would already flag the account.
     course = stripe.price(id="prod_sample_course", name="Course", metadata={"features": "course"})

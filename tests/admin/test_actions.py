@@ -99,18 +99,21 @@ def test_messages_that_all_differ_stay_one_group(local, admin):
     assert f"Queued {listing.MOST_MESSAGES + 2} events" in page.press("Retry all of these").text
 
 
-def test_the_page_of_an_event_reloads_until_it_is_processed_or_dead(local, admin):
-    def reloads_after():
-        return int(admin("event", id=id).response.headers.get("Refresh", 0))
+def test_a_pending_events_page_stays_as_it_is_until_a_person_reloads_it(local, admin):
+    page = admin("event", id=local.script())
+    local.work()
+    assert "Refresh" not in page.response.headers and "scripted processed" in page.follow("Reload").text
 
-    id = local.script(fail=1)
-    assert 2 <= reloads_after() < 10
+
+def test_a_button_leaves_what_has_died_or_run_since_its_page_was_drawn(local, admin):
+    shown, done = local.script(give_up=True), local.script()
     local.work()
-    assert 3500 < reloads_after() <= 3601
-    local.sql("UPDATE webhook_events SET due_at = now() - interval '1 hour'")
-    assert reloads_after() == 60
+    dead, again, later = admin("dead"), admin("event", id=done), local.script(give_up=True)
+    admin("event", id=done).press("Process again")
     local.work()
-    assert reloads_after() == 0
+    assert "processed meanwhile" in again.press("Process again").text
+    assert "Queued 1 event" in dead.press("Retry").text
+    assert [bool(local.event(id)["due_at"]) for id in (shown, later, done)] == [True, False, False]
 
 
 def test_a_traceback_opens_on_the_owners_line(local, admin):

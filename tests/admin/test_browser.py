@@ -49,7 +49,9 @@ def test_a_dead_event_with_a_script_in_it_is_found_retried_and_seen_processed(se
     assert page.locator("script").count() == 0
 
     page.get_by_role("button", name="Retry").press("Enter")
-    expect(page.get_by_role("heading", level=1)).to_have_text("scripted processed", timeout=TIMEOUT_MS)
+    service.processed(id)
+    page.reload()
+    expect(page.get_by_role("heading", level=1)).to_have_text("scripted processed")
     assert service.effects(id) == 1
     # One id can be followed through the logs, from its delivery to its end.
     service.until(lambda: f"msg=processed source=payments id={id}" in service.logs(), "the end is logged")
@@ -104,7 +106,7 @@ def test_no_page_is_wider_than_a_phone(service, page):
     id = service.happen("checkout.session.completed", order.session, id="evt_" + "x" * 200)["id"]
     service.happen("charge.dispute.created", service.stripe.dispute(order.charge))
     service.happen("checkout.session.completed", service.stripe.order().session)
-    page.set_viewport_size({"width": 360, "height": 700})
+    page.set_viewport_size({"width": 320, "height": 700})
     lists = ("", "events", "dead", "outbox?state=sent", "disputes", "unlinked", "history")
     for path in (*lists, f"event?id={id}", f"account?name={account}", f"events?q={account}"):
         assert page.goto(f"{service.address}/admin/{path}").ok
@@ -131,7 +133,10 @@ def test_support_grants_revokes_blocks_unflags_moves_and_forgets(service, page):
         details.get_by_role("button", name=button).click()
         expect(page.get_by_role("status").first).to_contain_text(said, timeout=TIMEOUT_MS)
 
-    act("Grant a product", "Grant", "Granted Priority support", what="support", until="30d", note="An apology")
+    act("Grant a product", "Grant", "is unclear", what="support", until="6m", note="An apology")
+    page.get_by_label("Until").fill("6 months")  # The form is still open, with the rest as it was typed.
+    page.get_by_role("button", name="Grant").click()
+    expect(page.get_by_role("row", name="Priority support began")).to_contain_text("An apology", timeout=TIMEOUT_MS)
     act("Revoke or move", "Revoke", "Revoked the order")
     assert service.access("marta") == {gift["product"]}
     act("Block the account", "Block", "Blocked marta")
@@ -139,6 +144,9 @@ def test_support_grants_revokes_blocks_unflags_moves_and_forgets(service, page):
     act("Lift the block", "Unblock", "Unblocked marta")
     act("Clear the flag", "Unflag", "Cleared the flag")
     act("Restore or move", "Restore", "Undid the revocation")
+    act("Revoke or move", "Move", "instead of marta", account="marta2")
+    act("Revoke or move", "Remove the link", "It belongs to marta now")
+    page.goto(f"{service.address}/admin/account?name=marta")
     act("Revoke or move", "Move", "instead of marta", account="marta2")
     assert service.access("marta2") == order.products
 

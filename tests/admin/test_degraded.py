@@ -4,10 +4,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from app import create_app
-from receiver.admin import sessions, throttle
+from receiver.admin import throttle
 from receiver.database import engine
-from tests.harness.dashboard import headline, listed, log_in, visit
+from tests.harness.dashboard import headline, listed, log_in
 
 SETTINGS = {"API_TOKEN": "a-token-for-the-metrics-only"}
 
@@ -28,11 +27,6 @@ def read_only(local):
         db.exec_driver_sql(change.format("RESET"))
 
 
-@pytest.fixture(autouse=True)
-def no_guesses(monkeypatch):
-    monkeypatch.setattr(throttle, "_counted_here", {})
-
-
 def test_while_postgres_is_read_only_one_can_log_in_and_read_and_is_told_what_cannot_be_done(local):
     id = local.script(give_up=True)
     local.work()
@@ -49,15 +43,13 @@ def test_while_postgres_is_read_only_one_can_log_in_and_read_and_is_told_what_ca
     assert "Queued for the worker" in form.press("Retry").text
 
 
-def test_while_postgres_is_read_only_guesses_are_limited_and_logging_out_holds(local):
+def test_while_postgres_is_read_only_guesses_are_limited_and_logging_out_says_what_it_could_not_do(local):
     with read_only(local):
         admin = log_in(local)
-        copy = create_app().test_client()
-        copy.set_cookie(sessions.COOKIE, local.client.get_cookie(sessions.COOKIE, path="/admin").value, path="/admin")
         form = admin().press("Log out")
-        statuses = [form.press("Log in", password="wrong").status for _ in range(throttle.GUESSES + 1)]
+        statuses = [form.press("Log in", password="wrong").status for _ in range(throttle.LIMIT.amount + 1)]
         assert statuses[-2:] == [401, 429]
-    assert visit(copy, "/admin/").path == "/admin/login"
+        assert "A copy of the cookie works until it expires" in form.text
 
 
 @pytest.mark.slow

@@ -1,5 +1,7 @@
 """Held events, events that wait for Stripe, and attempts that died, on the pages."""
 
+import json
+
 import pytest
 
 from receiver.cli import checks
@@ -53,6 +55,25 @@ def test_discarding_a_sources_held_events_spares_one_that_the_page_did_not_count
     assert ("Discarded 2 events" in page.text, listed(page)) == (True, [later])
     page.press("Run")
     assert (local.work(), local.effects(later)) == (1, 1)
+
+
+def test_events_that_share_an_id_are_found_together_and_a_held_one_shows_what_differs(local, admin):
+    first, second = hold(local, 1), hold(local, {"major": 2})
+    assert listed(admin("events", q="order_1")) == listed(admin("events", q=first)) == [second, first, "order_1"]
+    page = admin("event", id=second)
+    assert {"order_1", first} <= set(listed(page))
+    assert 'version 0 {"major": 2}' in page.text and "PAYMENTS_WEBHOOK_RETRY_FIELDS" in page.text
+
+
+def test_held_and_discarded_events_are_told_apart_from_the_dead_and_the_processed(local, admin):
+    held, discarded = hold(local, 1), hold(local, 2)
+    local.flask("discard", discarded)
+    for state, ids in (("held", [held]), ("discarded", [discarded]), ("processed", ["order_1"])):
+        assert listed(admin("events", state=state)) == ids
+    assert "1 processed 1 discarded" in admin().text and "1 and 1 discarded" in admin().text
+    printed = json.loads(local.flask("events", "--state", "processed", "--json"))
+    assert [(each["id"], each["state"]) for each in printed] == [(discarded, "processed"), ("order_1", "processed")]
+    assert discarded in local.flask("events", "--state", "discarded")
 
 
 def test_an_outage_at_stripe_is_named_with_the_events_that_wait(local, admin):

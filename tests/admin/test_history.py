@@ -1,5 +1,6 @@
 """The history of actions, and forms that act once."""
 
+import getpass
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,7 +13,7 @@ from receiver.database import reading
 from receiver.database.engine import database
 from receiver.events import history
 from receiver.events.history import Subject
-from tests.harness.dashboard import log_in
+from tests.harness.dashboard import listed, log_in
 
 
 @pytest.fixture
@@ -20,15 +21,24 @@ def admin(local):
     return log_in(local)
 
 
-def test_a_retry_is_listed_with_its_note_and_where_it_came_from(local, admin):
+def test_a_retry_is_listed_with_its_note_and_who_did_it(local, admin):
     first, second = local.script(), local.script(give_up=True)
     local.work()
     admin("event", id=first).press("Process again", note="<b>asked by Ann</b>")
     local.flask("reprocess", second)
     text = admin("history").text
-    assert text.index(f"{second} command") < text.index(f"<b>asked by Ann</b> {first} dashboard")
+    assert text.index(f"{second} {getpass.getuser()} command") < text.index(f"Ann</b> {first} the shared login")
     text = admin("event", id=first).text
     assert "asked by Ann" in text and second not in text
+
+
+def test_a_retry_names_its_source_and_its_error_and_leads_to_all_its_events(local, admin):
+    ids = [local.script(give_up=True) for _ in range(5)]
+    local.script(), local.work()
+    admin("dead").press("Retry all of these")
+    page = admin("history")
+    assert f"Retried 5 events from payments ({local.event(ids[0])['error_kind']})" in page.text
+    assert listed(page.follow("and 2 more")) == ids[::-1]
 
 
 def test_the_entries_about_one_subject_are_paged(local, admin):

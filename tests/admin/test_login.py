@@ -1,6 +1,7 @@
 """Who gets into the dashboard."""
 
 import logging
+import time
 
 import pytest
 
@@ -100,13 +101,14 @@ def test_deliveries_get_no_cookie_and_keep_a_form_body_whole(local):
     assert local.sql("SELECT raw_body FROM webhook_events") == [{"raw_body": delivery.body}]
 
 
-def test_guessing_is_stopped_even_with_the_right_password_until_the_pause_is_over(local, caplog):
+def test_guessing_is_stopped_even_with_the_right_password_until_the_pause_is_over(local, caplog, monkeypatch):
     caplog.set_level(logging.INFO)
-    for number in range(throttle.GUESSES):  # with no trusted proxy, the header is the guesser's own word
+    for number in range(throttle.LIMIT.amount):  # with no trusted proxy, the header is the guesser's own word
         assert guess(local.client, "wrong-guess", {"X-Forwarded-For": f"192.0.2.{number}"}).status == 401
     page = guess(local.client, local.env["ADMIN_PASSWORD"])
     assert (page.status, "Too many wrong passwords" in page.text) == (429, True)
-    local.sql("UPDATE webhook_marks SET at = at - make_interval(secs => %s)", throttle.PAUSE)
+    later = time.time() + throttle.LIMIT.get_expiry() + 1
+    monkeypatch.setattr(time, "time", lambda: later)
     assert guess(local.client, local.env["ADMIN_PASSWORD"]).path == "/admin/"
     logged = [record.fields for record in caplog.records if hasattr(record, "fields")]
     assert [line["msg"] for line in logged[-3:]] == ["login_failed", "login_throttled", "login"]
@@ -118,17 +120,9 @@ def test_behind_a_proxy_only_the_guesser_is_stopped(local, address):
     local.configure(TRUSTED_PROXIES="1")
     statuses = [
         guess(local.client, "wrong", {"X-Forwarded-For": f"198.51.100.{number}, {address.format(number)}"}).status
-        for number in range(throttle.GUESSES + 1)
+        for number in range(throttle.LIMIT.amount + 1)
     ]
     assert statuses[-2:] == [401, 429]
     # Of several others, one may by chance share the guesser's bucket.
     others = [guess(local.client, "wrong", {"X-Forwarded-For": f"203.0.113.{number}"}).status for number in range(4)]
     assert 401 in others
-
-
-def test_many_addresses_make_no_more_than_256_rows(local):
-    local.configure(TRUSTED_PROXIES="1")
-    form = visit(local.client, "/admin/login")
-    for number in range(300):
-        form.press("Log in", {"X-Forwarded-For": f"2001:db8:{number}::1"}, password="wrong")
-    assert 100 < local.count("webhook_marks") <= 256

@@ -31,6 +31,27 @@ def test_a_time_of_day_is_the_latest_one_or_the_first_after_another():
     assert times.parse_when("0:30", after=evening) == evening + timedelta(minutes=90)
 
 
+@pytest.mark.parametrize(
+    ("since", "until", "length"),
+    [
+        ("2026-01-31 00:00", "2026-01-31 00:00", timedelta(minutes=1)),
+        ("2026-01-31", "2026-01-31", timedelta(days=1)),
+        ("2026-01-31", "2026-02-01", timedelta(days=1)),
+        ("2026-01-31", "14:00", timedelta(hours=14)),
+        ("23:00", "0:30", timedelta(minutes=90)),
+    ],
+)
+def test_a_period_lasts_as_it_was_typed(since, until, length):
+    start, end = times.period(since, until)
+    assert end - start == length
+
+
+@pytest.mark.parametrize("ends", [("14:05", "14:00"), ("2026-01-31 14:05", "14:00"), ("1h", "2h")])
+def test_a_period_that_ends_before_it_begins_is_refused(ends):
+    with pytest.raises(ValueError, match="is before"):
+        times.period(*ends)
+
+
 def test_the_event_at_a_clock_time_is_found(local):
     before, id, after = (local.script() for _ in range(3))
     at = (datetime.now(UTC) - timedelta(hours=5)).replace(minute=2, second=7, microsecond=5)

@@ -96,3 +96,60 @@ def test_a_search_shows_what_gives_access_before_what_has_ended(local, admin):
     bought(local, "ann")
     text = admin("events", q="ann").text
     assert text.index("gives access: it is paid") < text.index("gives no access")
+
+
+def test_an_address_finds_its_real_owner_or_nobody(local, admin):
+    typed = local.stripe.subscription("ann", checkout=True)
+    typed.session["customer_details"]["email"] = "typed@example.org"
+    local.happen("checkout.session.completed", typed.session)
+    bought(local, "bob", customer=local.stripe.customer(email="émile@example.org", name="Émile Öst"))
+    for term, owners in {
+        "nobody@example.org": [],
+        "typed@example.org": ["ann"],
+        "Émile Öst <ÉMILE@example.org>": ["bob"],
+        "émile öst": ["bob"],
+    }.items():
+        text = admin("events", q=term).text
+        assert [name for name in ("ann", "bob") if f"{name} has access" in text] == owners, term
+
+
+def test_an_account_that_has_bought_nothing_is_given_a_plan_and_a_refused_form_keeps_what_was_typed(local, admin):
+    price = local.stripe.price(name="Pro", lookup_key="pro")
+    page = admin("events", q="newcomer").follow("open it as an account")
+    page = page.press("Grant", what="pro", until="6m", note="A friend")
+    typed = {each["name"]: each.get("value") for tag, each in page.tags if tag == "input" and each.get("value")}
+    assert "is unclear" in page.text and typed.items() >= {"what": "pro", "until": "6m", "note": "A friend"}.items()
+    page = page.press("Grant", what="pro", until="3 months")
+    assert (local.access("newcomer"), "Pro began" in page.text) == ({price["product"]}, True)
+
+
+def test_a_stale_revoke_is_refused_and_a_link_can_be_removed_but_not_made_to_a_stripe_id(local, admin):
+    order = bought(local, "ann")
+    local.happen("charge.dispute.created", local.stripe.dispute(order.charge))
+    stale = admin("account", name="ann").press("Unflag")
+    assert "is an id at Stripe" in admin("account", name="ann").press("Move", account=order.customer["id"]).text
+    moved = admin("account", name="ann").press("Move", account="bob")
+    assert "flagged by a dispute" not in moved.text
+    assert "has moved to bob" in stale.press("Revoke").text and local.access("bob") == order.products
+    moved.press("Remove the link")
+    assert (local.access("ann"), local.access("bob")) == (order.products, set())
+
+
+@pytest.mark.parametrize("account", ["ann", None])
+def test_a_dispute_names_its_purchase_and_the_ids_of_a_payment_find_it(local, admin, account):
+    order, other = bought(local, account, guest=True), bought(local, "bob")
+    local.happen("refund.created", refund := local.stripe.refund(order.charge, 100))
+    local.happen("charge.dispute.created", dispute := local.stripe.dispute(order.charge))
+    assert "disputed" in admin("disputes").follow(order.id).text
+    dispute["status"] = "lost"
+    local.happen("charge.dispute.closed", dispute)
+    for id in (dispute["id"], refund["id"], order.charge["id"]):
+        text = admin("events", q=id).text
+        assert (order.id in text, "dispute lost" in text, other.id in text) == (True, True, False), id
+
+
+def test_a_guests_order_is_no_account_to_grant_to(local, admin):
+    order = bought(local, None, guest=True)
+    local.flask("forget", order.id, "--yes")
+    assert "Grant" not in admin("account", name=order.id).text
+    assert "no account" in local.flask("grant", order.id, "pro", fails=True)

@@ -69,7 +69,7 @@ def test_an_unknown_account_says_where_to_look_and_shows_its_unprocessed_event(l
         "stripe", "checkout.session.completed", {"data": {"object": {"client_reference_id": "ann"}}}
     )
     page = admin("account", name="ann")
-    assert (page.status, "flask backfill" in page.text, event_id in page.text) == (404, True, True)
+    assert (page.status, "flask backfill" in page.text, event_id in page.text) == (200, True, True)
 
 
 def test_open_disputes_come_by_deadline_and_closed_ones_last(local, admin):

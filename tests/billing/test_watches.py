@@ -132,6 +132,15 @@ def test_doctor_passes_a_key_and_an_endpoint_with_only_what_is_needed_and_says_w
         assert [name for name in event_types.TYPES if not event_types.is_needed(name) and name not in output] == []
 
 
+def test_doctor_does_not_take_a_connect_endpoint_for_the_accounts_own_and_quotes_stripes_refusal(local):
+    heartbeat.beat()
+    local.stripe.webhook_endpoint(ENDPOINT, enabled_events=["*"], application="ca_platform")
+    local.stripe.denied.add("/v1/entitlements")
+    output = local.flask("doctor", fails=True)
+    assert "is for Connect, so your own sales are not sent" in output
+    assert "Entitlements and Features" in output and "This key lacks the permission to read /v1/entitlements" in output
+
+
 @pytest.mark.slow
 def test_the_worker_watches_the_types_of_its_processors_from_its_start(start_service):
     service = start_service(dynos=[], PROCESSORS="payouts")

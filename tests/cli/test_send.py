@@ -64,3 +64,9 @@ def test_each_failure_names_its_cause(send, tmp_path):
     assert "Start the web process" in send("push", "--url", f"http://127.0.0.1:{free_port()}", fails=True)
     assert "must start with http" in send("push", "--url", "127.0.0.1:3000", fails=True)
     assert "one line" in send('{\n"ref": "main"}', "--source", "github", fails=True)
+
+
+def test_a_header_is_added_and_a_malformed_one_is_refused(service, send):
+    output = send("orders/paid", "--source", "shopify", "--header", "X-Shopify-Shop-Domain: a.example.com")
+    assert service.event(id_in(output))["headers"]["x-shopify-shop-domain"] == "a.example.com"
+    assert "NAME:VALUE" in send("orders/paid", "--source", "shopify", "--header", "nothing", fails=True)

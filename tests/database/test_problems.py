@@ -13,7 +13,7 @@ def test_an_error_in_a_query_is_logged_and_is_not_blamed_on_the_server(local, ca
         assert "Postgres refused a query (InvalidTextRepresentation" in text and "not answering" not in text
     logged = [record.fields for record in caplog.records if record.msg == "database_error"]
     assert [(each["during"], each["sqlstate"]) for each in logged] == [
-        (during, "22P02") for during in ("events.index", "metrics.metrics", "events")
+        (during, "22P02") for during in ("events.index", "metrics", "events")
     ]
     assert "private text" not in f"{logged}{shown.text}{scraped.text}"
 

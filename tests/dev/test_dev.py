@@ -88,6 +88,20 @@ def test_a_processor_that_does_not_import_ends_it_with_the_reason(dev):
     assert "The worker process exited" in done.stdout
 
 
+@pytest.mark.slow
+def test_an_edited_processor_is_reloaded_and_a_syntax_error_does_not_end_it(dev):
+    hooks = "from receiver import on\non('stripe', 'payout.paid')(lambda event, db: print('{}', flush=True))\n"
+    (dev.folder / "hooks.py").write_text(hooks.format("the first"))
+    (dev.folder / ".env").write_text("PROCESSORS=hooks")
+    dev.start()
+    (dev.folder / "hooks.py").write_text("def (")
+    until(lambda: "Saving a file starts it again" in dev.screen, "the worker has stopped")
+    (dev.folder / "hooks.py").write_text(hooks.format("the second"))
+    assert dev.run("send", "payout.paid").returncode == 0
+    until(lambda: "the second" in dev.screen, "the new code runs")
+    assert "hooks.py has changed" in dev.screen and "SyntaxError" in dev.screen
+
+
 def test_a_taken_port_is_named(dev):
     with socket.create_server(("127.0.0.1", dev.port)):
         done = dev.run()

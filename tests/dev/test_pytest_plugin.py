@@ -113,3 +113,16 @@ def test_the_docs_quote_the_example_as_it_is():
 def test_an_id_in_the_payload_is_the_events(webhooks):
     assert [webhooks.deliver("payments", "paid", {"id": 17}) for _ in range(2)] == ["17", "17"]
     assert webhooks.event("17")["payload"] == {"id": 17, "type": "paid"}
+
+
+@pytest.mark.parametrize(("source", "type"), [("stripe", "invoice.paid"), ("billing", "order.paid")])
+def test_a_saved_event_of_any_source_is_loaded_for_the_owners_processors_alone(webhooks, tmp_path, source, type):
+    seen, payload = [], {"livemode": True, "data": {"object": {"id": "in_of_production"}}}
+    on(source, type)(lambda event, db: seen.append(event.payload))
+    saved = {"provider": source, "id": "evt_1", "event_type": type, "payload": payload}
+    (path := tmp_path / "event.json").write_text(json.dumps(saved), encoding="utf-16")  # PowerShell saves it so.
+    assert (webhooks.load(path), webhooks.run()) == ("evt_1", 1)
+    assert (seen, webhooks.outbox()) == ([payload], [])
+    path.write_text("[]")
+    with pytest.raises(ValueError, match="is not what `flask events ID --json` prints"):
+        webhooks.load(path)

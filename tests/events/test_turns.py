@@ -10,8 +10,7 @@ from receiver.jobs import attempt
 
 
 @pytest.fixture(autouse=True)
-def fresh_turns(monkeypatch):
-    monkeypatch.setattr(attempt, "_turns", turns.Turns())
+def looking_every_time(monkeypatch):
     monkeypatch.setattr(turns, "LOOK_EVERY", 0)
     monkeypatch.setattr(turns, "LOOK_SHARE", 0)
 

@@ -90,7 +90,10 @@ def test_with_redis_down_only_the_rejections_are_missing(local):
     local.configure(REDIS_URL=f"redis://{HOST}:{free_port()}")
     after = scrape(local)
     assert (before["webhook_redis_up"], after["webhook_redis_up"]) == (1, 0)
-    assert {name.split()[0] for name in before.keys() - after.keys()} == {"webhook_rejections_total", "webhook_refusals_total"}
+    assert {name.split()[0] for name in before.keys() - after.keys()} == {
+        "webhook_rejections_total",
+        "webhook_refusals_total",
+    }
 
 
 def test_every_web_process_gives_the_same_figures(local):

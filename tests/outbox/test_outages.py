@@ -132,6 +132,17 @@ def test_a_pause_spends_neither_tries_nor_time(local, app):
     assert (states(local), local.alerts()) == ((12, 0, 0), [])
 
 
+def test_a_staged_call_comes_back_when_it_was_told_to_and_spends_no_try(local):
+    with Endpoint() as api:
+        api.reply = reply(429, "Retry-After: 2")
+        with database().begin() as db:
+            stage_call(db, "a call", api.url, {})
+        deliver_due()
+        wait(local, 8 * 3, step=3)
+        assert len(api.requests) == 1 + 8
+        assert local.sql("SELECT attempts FROM webhook_outbox") == [{"attempts": 0}]
+
+
 @pytest.mark.parametrize(("header", "seconds"), [("120", 120), ("date", 600), ("999999", 3600)])
 def test_retry_after_holds_the_whole_destination_for_up_to_an_hour(local, app, header, seconds):
     date = format_datetime(datetime.now(UTC) + timedelta(seconds=seconds), usegmt=True)

@@ -61,12 +61,12 @@ class Shop(contextlib.ExitStack):
             self.callback(self.api.customers.delete, customer.id)
         return customer
 
-    def buy(self, price, card=CARD):
+    def buy(self, price, card=CARD, **more):
         """Pay without Checkout, since only a browser can complete a Checkout Session."""
         fields = {"amount": price.unit_amount, "currency": price.currency, "payment_method": card, "confirm": True}
         fields |= {"automatic_payment_methods": {"enabled": True, "allow_redirects": "never"}}
         fields |= {"metadata": {"account": self.account, "order_prices": price.lookup_key}}
-        return self.api.payment_intents.create(fields)
+        return self.api.payment_intents.create(fields | more)
 
     def open_checkout(self, price):
         fields = {"mode": "payment", "client_reference_id": self.account, "success_url": "https://example.com/thanks"}
@@ -77,6 +77,13 @@ class Shop(contextlib.ExitStack):
 
     def refund(self, intent_id, amount):
         return self.api.refunds.create({"payment_intent": intent_id, "amount": amount})
+
+    def capture(self, intent_id, amount):
+        return self.api.payment_intents.capture(intent_id, {"amount_to_capture": amount})
+
+    def credit(self, invoice_id, amount):
+        """Credit a paid invoice to the customer's balance."""
+        return self.api.credit_notes.create({"invoice": invoice_id, "amount": amount, "credit_amount": amount})
 
     def cancel(self, subscription):
         self.api.subscriptions.cancel(subscription.id)

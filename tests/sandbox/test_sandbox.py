@@ -102,6 +102,22 @@ def test_a_partial_refund_leaves_access_and_a_full_one_ends_it(local, shop, even
     assert [fact["amount_refunded"] for fact in facts_of(local, shop, "order.refunded")] == [500, 2000]
 
 
+def test_a_partial_capture_is_a_paid_order_of_that_much(local, shop, eventually):
+    intent = shop.buy(shop.price("guide"), capture_method="manual")
+    shop.capture(intent.id, 700)
+    eventually(lambda: facts_of(local, shop, "order.paid"), "the order is paid")
+    assert (features(local, shop), facts_of(local, shop, "order.refunded")) == (["guide"], [])
+    assert local.row("billing_revenue", intent.id)["amount_kept"] == 700
+
+
+def test_a_credit_note_on_a_paid_invoice_is_told(local, shop, eventually):
+    shop.subscribe(shop.price("sso", monthly=True))
+    (paid,) = eventually(lambda: facts_of(local, shop, "invoice.paid"), "the invoice is paid")
+    shop.credit(paid["id"], 500)
+    (credited,) = eventually(lambda: facts_of(local, shop, "invoice.credited"), "the credit is told")
+    assert (credited["id"], credited["amount_credited"], credited["amount_refunded"]) == (paid["id"], 500, 0)
+
+
 def test_a_dispute_flags_the_account_and_alerts(local, shop, eventually):
     intent = shop.buy(shop.price("guide"), DISPUTED_CARD)
     dispute = eventually(lambda: facts_of(local, shop, "dispute.changed"), "the dispute is known")[-1]

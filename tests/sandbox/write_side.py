@@ -33,6 +33,13 @@ class WritableStandIn(CheckedStandIn):
                 )
             case "POST", ["payment_intents"]:
                 return self._pay_by_card(sent)
+            case "POST", ["payment_intents", id, "capture"]:
+                self.capture(self[id], int(sent["amount_to_capture"]))
+                self.event("payment_intent.succeeded", self[id])
+                return self[id]
+            case "POST", ["credit_notes"]:
+                self.event("credit_note.created", note := self.credit(self[sent["invoice"]], int(sent["amount"])))
+                return note
             case "POST", ["refunds"]:
                 charge = self[self[sent["payment_intent"]]["latest_charge"]]
                 self.event("refund.created", refund := self.refund(charge, int(sent["amount"])))
@@ -59,8 +66,10 @@ class WritableStandIn(CheckedStandIn):
         raise NotImplementedError(f"{method} {path}")
 
     def _pay_by_card(self, sent):
-        intent, charge = self.payment(None, int(sent["amount"]), sent["currency"], metadata=sent["metadata"])
-        self.event("payment_intent.succeeded", intent)
+        about = {"metadata": sent["metadata"], "manual": sent.get("capture_method") == "manual"}
+        intent, charge = self.payment(None, int(sent["amount"]), sent["currency"], **about)
+        if not about["manual"]:
+            self.event("payment_intent.succeeded", intent)
         if sent["payment_method"] == DISPUTED_CARD:
             self.event("charge.dispute.created", self.dispute(charge))
         return intent

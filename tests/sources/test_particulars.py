@@ -77,7 +77,7 @@ def test_every_item_of_an_adyen_batch_must_be_signed(local):
     assert local.post(*sent("adyen", {"notificationItems": [good, other]})).status_code == 200
     good["NotificationRequestItem"]["reason"] = "This field is not signed."
     assert local.post(*sent("adyen", {"notificationItems": [good]})).status_code == 200
-    assert local.count("webhook_events") == 2
+    assert (local.count("webhook_events WHERE due_at IS NOT NULL"), local.count("webhook_events")) == (2, 3)
 
 
 @pytest.mark.parametrize(

@@ -64,11 +64,13 @@ def checked_note(note: str | None) -> str | None:
 
 def account_named(db: Connection, name: str) -> str:
     """A Stripe customer's id stands for their account, because an app asks for access by account."""
-    if not (customer := Customer.get(db, checked_account(name))):
+    if not (found := links.find(db, checked_account(name))):
         return name
-    if not customer.account:
+    if not isinstance(found, Customer):
+        raise Refused(f"{name} is the id of a purchase, and no account. Give the id that your app has for the user.")
+    if not found.account:
         raise Refused(f"{name} is a Stripe customer without one account. Name the account, or link them to it first.")
-    return customer.account
+    return found.account
 
 
 def record(
@@ -81,7 +83,7 @@ def record(
 
 def link(db: Connection, touched: Touched, object_id: str, account: str, note: str | None = None) -> Owned | None:
     """Save the link, and apply it without reading Stripe. Return the row as it was, or None if we have not seen it."""
-    if checked_account(account) == object_id or Customer.get(db, account):
+    if checked_account(account) == object_id or links.find(db, account):
         raise Refused(f"{account} is an id at Stripe, and no account. Give the id that your app has for the user.")
     found = links.locked(db, object_id)
     linked = Subject(found.kind, found.id) if found else Subject("id", object_id)

@@ -29,6 +29,7 @@ MOST_CHOICES = 200
 @dataclass(frozen=True)
 class AccountView:
     is_customer: bool  # The page was opened by a Stripe customer's id, which is no account.
+    is_purchase: bool  # It was opened by the id of a guest's order, which is no account either.
     paid: dict[str, int]  # Each of these two has a sum for each currency.
     overdue: dict[str, int]
     overdue_invoices: list[Invoice]
@@ -54,6 +55,7 @@ def of(db: Connection, found: AccountSummary) -> AccountView:
         overdue[invoice.currency] += invoice.amount_remaining
     return AccountView(
         is_customer=is_customer or any(each.customer_id == found.name != each.account for each in found.purchases),
+        is_purchase=isinstance(links.find(db, found.name), Order | Subscription | Invoice),
         paid=_paid(db, found.name),
         overdue=overdue,
         overdue_invoices=late,

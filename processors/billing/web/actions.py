@@ -119,6 +119,7 @@ def _carry_out(decide: Callable[[Connection, Touched], str], cause: Cause = BY_A
             outcome = decide(db, touched)
     except (Refused, StripeKeyMissing, StripeRefused, Postponed) as error:
         flash(f"Nothing was changed. {str(error)[:600]}", "fail")
+        forms.keep_typed()
         return False
     login.log_action("decided", action=request.path.rpartition("/")[2], id=query.exact("id") or None)
     flash(outcome, "ok")

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 
-from flask import abort, render_template
-from flask.typing import ResponseReturnValue
+from flask import abort, render_template, request
 from markupsafe import Markup
 from sqlalchemy import Connection
 
 from processors.billing import display
 from processors.billing.access import summary
-from processors.billing.ledger.records import CLOSED
+from processors.billing.ledger.records import CLOSED, Dispute
 from processors.billing.stripe import account as stripe_account
 from processors.billing.web import account_view, queries, search
 from receiver import settings
@@ -38,14 +37,14 @@ def named() -> str:
 
 
 @blueprint.get("/account")
-def account() -> ResponseReturnValue:
+def account() -> str:
     name = named()
     with reading.snapshot() as db:
         found = summary.look_up(db, name)
         view = account_view.of(db, found)
         subjects = [Subject("account", name), *(Subject("customer", each.id) for each in found.customers)]
         subjects += [Subject(each.kind, each.id) for each in found.purchases]
-        html = render_template(
+        return render_template(
             "billing/account.html",
             name=name,
             summary=found,
@@ -54,7 +53,6 @@ def account() -> ResponseReturnValue:
             subjects=subjects,
             history=history.newest(db, subjects, size=HISTORY_SHOWN),
         )
-    return html, 200 if found.known or view.links_under_way else 404
 
 
 @blueprint.get("/account/events")
@@ -92,9 +90,12 @@ def overview_panel(db: Connection) -> Markup:
 
 
 def subject_panel(db: Connection, ids: Sequence[str]) -> Markup:
+    term = ids[0] if request.endpoint == "events.index" else None
+    ids = search.with_purchases(db, term) if term else ids
     names, guests = search.holders(db, ids), search.guest_orders(db, ids)
-    former = [] if names or guests or len(ids) > 1 else search.former_holders(db, ids[0])
+    former = [] if names or guests or not term else search.former_holders(db, term)
     names = names or former
     summaries = {name: summary.look_up(db, name) for name in names[:PANELS_SHOWN]}
     shown = {"summaries": summaries, "others": names[PANELS_SHOWN:], "guests": guests, "is_former": bool(former)}
-    return Markup(render_template("billing/subject_panel.html", ids=ids, **shown))
+    disputes = Dispute.where(db, Dispute.table.c.order_id.in_([each.id for each in guests])) if guests else []
+    return Markup(render_template("billing/subject_panel.html", ids=ids, term=term, disputes=disputes, **shown))

@@ -6,18 +6,37 @@ from sqlalchemy import ColumnElement, Connection, Table, exists, func, select, u
 
 from processors.billing.access import summary
 from processors.billing.access.summary import AccountSummary
-from processors.billing.ledger.records import RECORDS, Order
-from processors.billing.ledger.tables import billing_customers, billing_decisions, billing_grants, billing_links
-from receiver import events
+from processors.billing.ledger.records import RECORDS, Dispute, Order
+from processors.billing.ledger.tables import (
+    billing_customers,
+    billing_decisions,
+    billing_grants,
+    billing_links,
+    billing_refunds,
+)
+from receiver import events, words
 from receiver.events import value_search
 from receiver.events.search import Filter
 
 MOST_EXPANDED = 20
 TABLES = [of.table for of in RECORDS.values()]
 OTHER_NAMES = {"pi_": "payment_intent_id", "cs_": "session_id"}
+OF_A_PAYMENT = ("ch_", "py_", "re_", "pyr_", "dp_", "du_")
 # A thin event names only one of these, and no row of ours has their ids.
 UNSTORED = ("ch_", "py_", "re_", "pyr_", "pi_", "in_", "cs_")
 customer, order = billing_customers.c, Order.table.c
+
+
+def with_purchases(db: Connection, term: str) -> list[str]:
+    """The id of a charge, a refund or a dispute stands for the purchase that it is about."""
+    if not term.startswith(OF_A_PAYMENT):
+        return [term]
+    ids = _refs(db, Filter("stripe", mentions=[term]))
+    for c in (Dispute.table.c, billing_refunds.c):
+        rows = db.execute(select(c.id, c.order_id, c.invoice_id).where((c.id == term) | (c.charge_id == term)))
+        ids.update(id for row in rows for id in row if id)
+    # The customer is left out, because their other purchases may be other accounts'.
+    return [term, *sorted(id for id in ids - {term} if not id.startswith("cus_"))]
 
 
 def holders(db: Connection, ids: Sequence[str]) -> list[str]:
@@ -45,12 +64,14 @@ def holders(db: Connection, ids: Sequence[str]) -> list[str]:
 
 
 def former_holders(db: Connection, term: str) -> list[str]:
-    """Find who had this address before they changed it, which only their events still say."""
+    """Find whose events have this address, which they may have changed since, or typed only at Checkout."""
     if "@" not in term:
         return []
     keys = [(row.provider, row.id) for row in value_search.find(db, term, Filter("stripe")).page.rows]
     refs = _refs(db, Filter(keys=keys)) if keys else set()
-    return holders(db, sorted(refs)) if refs else []
+    # A customer's id would add the accounts of their gifts, so it counts only if no purchase says whose it is.
+    purchases = sorted(ref for ref in refs if not ref.startswith("cus_"))
+    return holders(db, purchases) or holders(db, sorted(refs)) if refs else []
 
 
 def guest_orders(db: Connection, ids: Sequence[str]) -> list[Order]:
@@ -77,14 +98,18 @@ def _refs(db: Connection, wanted: Filter) -> set[str]:
 
 def _about(table: Table, ids: Sequence[str]) -> ColumnElement[bool]:
     c, about = table.c, table.c.id.in_(ids) | table.c.account.in_(ids)
-    if len(ids) > 1:
+    if len(ids) != 1:
         return about
     # Some of these have no index, so each is tried only for a term that is searched for alone, and has its form.
     term = ids[0]
     if "@" in term and "email" in c and "number" not in c:
-        return about | (func.lower(c.email) == term.lower())
+        return about | (_is_spelled(c.email, term))
     if (column := OTHER_NAMES.get(term[:3], "")) in c:
         return about | (c[column] == term)
     if " " in term and "name" in c:
-        return about | (func.lower(c.name) == func.lower(term))
+        return about | (_is_spelled(c.name, term))
     return about | (c.number == term.upper()) if "-" in term and "@" not in term and "number" in c else about
+
+
+def _is_spelled(column: ColumnElement[str], term: str) -> ColumnElement[bool]:
+    return func.lower(column).in_([func.lower(each) for each in words.spellings(term)])

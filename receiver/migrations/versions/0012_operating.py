@@ -8,6 +8,7 @@ down_revision = "0011_receiving"
 
 def upgrade() -> None:
     op.execute(INCIDENTS)
+    op.execute("ALTER TABLE webhook_history ADD who text")
 
 
 # An alert that has gone out does not go out again, and the end of its incident is still told.

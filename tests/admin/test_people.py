@@ -1,0 +1,57 @@
+"""Named logins and viewers."""
+
+from app import create_app
+from receiver.admin import throttle
+from tests.harness.billing import bought
+from tests.harness.dashboard import visit
+
+SETTINGS = {
+    "ADMIN_PASSWORD": None,
+    "ADMIN_USER_ANN_PASSWORD": "the-password-of-ann",
+    "ADMIN_USER_BOB_PASSWORD": "the-password-of-bob",
+    "ADMIN_USER_BOB_ROLE": "Viewer",
+}
+
+
+def enter(name, whose=None):
+    password = f"the-password-of-{whose or name.strip().lower()}"
+    return visit(create_app().test_client(), "/admin/login").press("Log in", name=name, password=password)
+
+
+def test_a_password_opens_only_its_own_name_in_any_case(local):
+    assert enter(" Ann ").path == "/admin/"
+    assert [enter(name, "ann").status for name in ("bob", "", "nobody")] == [401] * 3
+    assert visit(local.client, "/admin/login").press("Log in", name="nobody", password="").status == 401
+
+
+def test_the_history_and_the_timeline_name_who_acted(local):
+    bought(local, "carl")
+    page = visit(enter("ann").client, "/admin/account", name="carl").press("Block", note="Fraud")
+    assert "Blocked carl, by ann" in page.text
+    assert [entry["who"] for entry in local.sql("SELECT who FROM webhook_history")] == ["ann"]
+
+
+def test_a_viewer_is_shown_no_action_and_gets_403_for_each(local):
+    id = local.script(give_up=True)
+    bought(local, "carl"), bought(local, None)
+    client = enter("bob").client
+    for path in ("dead", f"event?id={id}", "outbox", "account?name=carl", "unlinked", "forget?name=carl"):
+        page = visit(client, f"/admin/{path}")
+        (log_out,) = (form for form in page.forms if form.get("method") == "post")
+    for rule in client.application.url_map.iter_rules():
+        if "POST" in rule.methods and rule.rule.startswith("/admin") and not rule.endpoint.startswith("login."):
+            assert client.post(rule.rule, data=log_out["fields"]).status_code == 403, rule
+    assert page.press("Log out bob (viewer)").path == "/admin/login"
+
+
+def test_removing_a_person_or_changing_their_password_ends_their_sessions_alone(local):
+    ann, bob = enter("ann").client, enter("bob").client
+    for password in ("another-password", None):
+        local.configure(ADMIN_USER_BOB_PASSWORD=password)
+        assert [visit(each, "/admin/").path for each in (ann, bob)] == ["/admin/", "/admin/login"]
+
+
+def test_a_viewers_own_login_does_not_forgive_their_guesses_at_an_admins(local):
+    for _ in range(throttle.LIMIT.amount):
+        assert (enter("ann", "nobody").status, enter("bob").status) == (401, 200)
+    assert enter("ann").status == 429
