@@ -1,4 +1,4 @@
-"""Times each page of the dashboard, and /metrics, with a million events stored: `python -m bench.admin`."""
+"""Times each page of the dashboard, and /metrics, with a million events stored: `bin/bench admin`."""
 
 import argparse
 import hashlib

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+from django.core.management import call_command
 
 from receiver import on, registry, stage_call, stage_mail
 from receiver.sources.providers import ALL, GENERAL
@@ -126,3 +127,24 @@ def test_a_saved_event_of_any_source_is_loaded_for_the_owners_processors_alone(w
     path.write_text("[]")
     with pytest.raises(ValueError, match="is not what `flask events ID --json` prints"):
         webhooks.load(path)
+
+
+def test_the_recipe_for_django_applies_a_retried_event_once(webhooks, tmp_path, monkeypatch):
+    database = {"ENGINE": "django.db.backends.sqlite3", "NAME": str(tmp_path / "shop.db")}
+    (tmp_path / "shop").mkdir()
+    (tmp_path / "shop/settings.py").write_text(f"INSTALLED_APPS = ['shop']\nDATABASES = {{'default': {database}}}")
+    (tmp_path / "shop/models.py").write_text(
+        "from django.db.models import Model, TextField\n"
+        "class Applied(Model): id = TextField(primary_key=True)\n"
+        "class Star(Model): login = TextField()\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("DJANGO_SETTINGS_MODULE", "shop.settings")
+    recipe = (ROOT / "docs/processors.md").read_text().partition("## Django")[2].split("```")[1]
+    exec(recipe.removeprefix("python"), hooks := {"__name__": "hooks"})
+    call_command("migrate", run_syncdb=True, verbosity=0)
+    on("github", "star")(lambda event, db: 1 / (event.attempt - 1))  # This fails the first attempt, after the write.
+    id = webhooks.deliver("github", "star", {"sender": {"login": "ann"}})
+    webhooks.run(check=False)
+    webhooks.retry()
+    assert (webhooks.event(id)["attempts"], hooks["Star"].objects.count()) == (2, 1)
