@@ -84,7 +84,7 @@ def _key() -> Iterator[Finding]:
         yield Finding("ok", "Stripe key", f"{mode} mode, and may read all that is needed")
     for path, (name, harm) in OPTIONAL_PERMISSIONS.items():
         if not (path.startswith("test_") and settings.current().live) and (refusal := _refusal(path)):
-            remedy = f"{ALLOW} {name}, then run `flask reconcile`. {refusal}"
+            remedy = f"{ALLOW} {name}, then run `{PROGRAM} reconcile`. {refusal}"
             yield Finding("warn", "Stripe key", f"STRIPE_SECRET_KEY may not read {name}, so {harm}", remedy)
 
 

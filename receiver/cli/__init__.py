@@ -1,13 +1,12 @@
 """The receiver's commands."""
 
-from receiver.cli.discard import discard
 from receiver.cli.doctor import doctor
 from receiver.cli.events import events
 from receiver.cli.maintenance import migrate, prune, sweep
 from receiver.cli.outbox import outbox
 from receiver.cli.providers import providers
 from receiver.cli.replay import replay
-from receiver.cli.reprocess import reprocess
+from receiver.cli.reprocess import discard, reprocess
 from receiver.cli.send import send
 
 COMMANDS = (discard, doctor, events, migrate, outbox, providers, prune, replay, reprocess, send, sweep)

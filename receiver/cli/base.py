@@ -1,6 +1,8 @@
-"""The base of our commands, which turns each expected failure into a plain message."""
+"""What our commands share: a plain message for each expected failure, and how they read times and print."""
 
-from datetime import datetime
+import json
+from collections.abc import Sequence
+from datetime import UTC, datetime
 from typing import Any
 
 import click
@@ -49,3 +51,14 @@ def period(since: str | None, until: str | None) -> tuple[datetime | None, datet
 def printable(text: object) -> str:
     """Escape the characters in a sender's text that a terminal would obey."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(text))
+
+
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(value, indent=2, default=lambda time: time.astimezone(UTC).isoformat()))

@@ -9,7 +9,7 @@ from receiver.env import Reader
 from receiver.outbox.status import Status
 from receiver.plugins import Finding
 from receiver.registry import type_matches
-from receiver.words import counted
+from receiver.words import PROGRAM, counted
 
 SETTING = re.compile(r"(\w+?)_DESTINATION_(\w+)")
 SETTINGS = ("URL", "EVENTS", "SECRET", "HEADERS", "CONCURRENCY", "TIMEOUT", "RETRY_FOR")
@@ -39,7 +39,7 @@ def check_state(statuses: Sequence[Status]) -> Iterator[Finding]:
         if each.word not in ("ok", "gave up"):
             detail = f"{each.name}: {each.detail} {counted(each.waiting, 'message')} waiting."
             option = "--resume" if each.word == "paused" else "--to"
-            yield Finding("warn", "Outbox", detail, f"See `flask outbox {option} {each.name}`.")
+            yield Finding("warn", "Outbox", detail, f"See `{PROGRAM} outbox {option} {each.name}`.")
         if each.dead:
-            remedy = f"Fix the destination, then run `flask outbox --to {each.name} --retry`."
+            remedy = f"Fix the destination, then run `{PROGRAM} outbox --to {each.name} --retry`."
             yield Finding("warn", "Outbox", f"{each.name}: {counted(each.dead, 'dead message')}", remedy)

@@ -8,8 +8,7 @@ import click
 from sqlalchemy import Connection
 
 from receiver import plugins, times
-from receiver.cli.base import Command, period, printable
-from receiver.cli.output import print_json, print_table
+from receiver.cli.base import Command, period, print_json, print_table, printable
 from receiver.database import reading
 from receiver.database.reading import Record
 from receiver.events import listing, value_search

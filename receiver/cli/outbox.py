@@ -6,8 +6,7 @@ from urllib.parse import unquote
 import click
 
 from receiver import logs, times
-from receiver.cli.base import Command, printable
-from receiver.cli.output import print_json, print_table
+from receiver.cli.base import Command, print_json, print_table, printable
 from receiver.database import reading
 from receiver.database.engine import database
 from receiver.database.reading import Record
@@ -60,7 +59,7 @@ def outbox(
         for each in shown:
             if each.state.paused_at:
                 click.echo(
-                    printable(f"{each.name} is paused: `flask outbox --resume {each.name}` lets its messages go.")
+                    printable(f"{each.name} is paused: `{PROGRAM} outbox --resume {each.name}` lets its messages go.")
                 )
         return
     with reading.snapshot() as db:
@@ -90,7 +89,7 @@ def _switch(chosen: Status, pause: bool, note: str | None) -> None:
     elif changed:
         click.echo(f"{'Paused' if pause else 'Resumed'} {name}, which has {waiting}.")
     elif chosen.state.paused_at and not pause:
-        click.echo(f"{name} is held because everything is. `flask outbox --resume '*'` ends that.")
+        click.echo(f"{name} is held because everything is. `{PROGRAM} outbox --resume '*'` ends that.")
     else:
         click.echo(f"{name} was paused already." if pause else f"{name} was not paused.")
 

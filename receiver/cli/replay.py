@@ -112,4 +112,4 @@ def _send(app: Destination, where: ColumnElement[bool], total: int, note: str | 
     if queued < total:
         click.echo(f"{counted(total - queued, 'event')} left alone: being sent right now, or pruned meanwhile.")
     if paused:
-        click.echo(f"{app.name} is paused: `flask outbox --resume {app.name}` lets its messages go.")
+        click.echo(f"{app.name} is paused: `{PROGRAM} outbox --resume {app.name}` lets its messages go.")

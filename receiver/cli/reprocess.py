@@ -1,4 +1,4 @@
-"""`flask reprocess`."""
+"""`flask reprocess` and `discard`."""
 
 from collections import Counter
 from datetime import datetime
@@ -10,7 +10,7 @@ from receiver import events, logs, queue, sources
 from receiver.cli.base import Command, When, printable
 from receiver.database.engine import database
 from receiver.events import c
-from receiver.events.search import HELD, Filter
+from receiver.events.search import DISCARDED, HELD, STATES, Filter
 from receiver.words import counted
 
 READY = "ready"
@@ -72,7 +72,7 @@ def reprocess(
         click.echo(line)
 
 
-def check_ids(db: Connection, where: ColumnElement[bool], ids: tuple[str, ...]) -> None:
+def _check_ids(db: Connection, where: ColumnElement[bool], ids: tuple[str, ...]) -> None:
     """Refuse an id that names no event, or several."""
     found = Counter(db.scalars(select(c.id).where(where)) if ids else ())
     if missing := set(ids) - found.keys():
@@ -84,7 +84,7 @@ def check_ids(db: Connection, where: ColumnElement[bool], ids: tuple[str, ...]) 
 def _count_by_obstacle(where: ColumnElement[bool], ids: tuple[str, ...], obstacle: ColumnElement[str]) -> Counter[str]:
     """Count the events that are ready to be queued, and those that each obstacle holds back."""
     with database().connect() as db:
-        check_ids(db, where, ids)
+        _check_ids(db, where, ids)
         obstacles = select(obstacle.label("why")).where(where).subquery()
         return Counter(dict(db.execute(select(obstacles.c.why, func.count()).group_by("why")).all()))
 
@@ -101,3 +101,27 @@ def _mention_dead_facts(where: ColumnElement[bool]) -> None:
         count = db.execute(select(func.count()).where(where, Filter(sources.FACTS, state="dead").where())).scalar_one()
     if count:
         click.echo(f"{counted(count, 'dead billing fact')} left alone: add --source {sources.FACTS} to run those.")
+
+
+@click.command(cls=Command)
+@click.argument("ids", nargs=-1, metavar="[ID]...")
+@click.option("--held", is_flag=True, help="All held events, or with --source all of one source's.")
+@click.option("--source", help="Only this source's events.")
+@click.option("--note", help="Why, for the history.")
+def discard(ids: tuple[str, ...], held: bool, source: str | None, note: str | None) -> None:
+    """Close held or dead events without running them. `reprocess --force ID` can still run one."""
+    if not (ids or held):
+        raise click.UsageError("Say which events: give ids, or --held.")
+    where = Filter(source, ids=ids).where()
+    if held:
+        where &= HELD
+    if ids:
+        with database().connect() as db:
+            _check_ids(db, where, ids)
+            if others := db.scalars(select(c.id).where(where, ~STATES["dead"], ~DISCARDED).order_by(c.id)).all():
+                problem = f"Only a held or dead event can be discarded, and not {printable(', '.join(others))}."
+                raise click.ClickException(f"{problem} Nothing was changed.")
+    keys = events.discard(where, note)
+    for key in keys:
+        logs.info("discarded", source=key.provider, id=key.id, by="discard")
+    click.echo(f"Discarded {counted(len(keys), 'event')}.")

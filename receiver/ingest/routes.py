@@ -12,6 +12,7 @@ from receiver.monitoring.rejections import REFUSED
 from receiver.sources import Source
 from receiver.sources.batches import MOST_EVENTS, TooManyEvents
 from receiver.sources.request import Rejected, Reply, Request
+from receiver.words import PROGRAM
 
 blueprint = Blueprint("ingest", __name__)
 NOT_ACCEPTED = b'{"accepted": false}'
@@ -68,7 +69,9 @@ def _deliver(name: str, rejected_status: int) -> Response:
     response = Response(reply.body, reply.status, content_type=reply.content_type)
     if "handshake" in line:  # It may echo a stranger's text, which no browser must take for a page.
         response.headers["X-Content-Type-Options"] = "nosniff"
-    elif line["id"] and "HTTP_X_SHOW_EVENT_ID" in http.environ:  # `flask send` cannot foresee a random or later id.
+    elif (
+        line["id"] and "HTTP_X_SHOW_EVENT_IDf" in http.environ
+    ):  # `{PROGRAM} send` cannot foresee a random or later id.
         response.headers["X-Event-Id"] = quote(str(line["id"]), safe=":/")
     return response
 
@@ -119,7 +122,7 @@ def _shake_hands(source: Source, sent: Request, reply: Reply, line: Line) -> Rep
     line["handshake"] = True
     if secret := source.scheme.offered_secret(sent):
         offered_secrets.add(source.name, secret)
-        line["next"] = f"flask providers {source.name} shows the token"
+        line["next"] = f"{PROGRAM} providers {source.name} shows the token"
     return reply
 
 

@@ -23,13 +23,15 @@ state = case(*((condition, name) for name, condition in STATES.items())).label("
 SENDING = func.coalesce((c.last_error == sending.UNFINISHED) & (c.due_at > func.now()), False)
 # The subject is never a call's URL, because that may hold a token.
 _subject = func.coalesce(*(c.message[name].astext for name in ("title", "subject", "webhook_id")))
+# Reading the type from the event would hide the outbox while the events are locked, so it comes from the lane.
+_type_of_callback = case((c.message.has_key("webhook_id") & c.lane.regexp_match(r"^\w+\.\w+$"), c.lane))
 SUMMARY: Select[Any] = select(
     *c["id", "channel", "target", "provider", "event_id", "created_at", "due_at", "sent_at", "attempts", "last_error"],
     state,
     SENDING.label("sending"),
     _subject.label("subject"),
     c.message["to"].astext.label("recipient"),
-    c.message["headers"]["webhook-event-type"].astext.label("event_type"),  # Only a forward has one.
+    func.coalesce(c.message["headers"]["webhook-event-type"].astext, _type_of_callback).label("event_type"),
     (c.message == {}).label("pruned"),
 )
 LISTS = {"unsent": c.sent_at.is_(None), **STATES}

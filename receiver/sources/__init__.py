@@ -14,6 +14,7 @@ from receiver.sources.schemes import CLASSES, own
 from receiver.sources.schemes.base import Scheme
 from receiver.sources.schemes.standard import Standard
 from receiver.sources.source import MAX_NAME, OWN_ROUTES, Source
+from receiver.words import PROGRAM
 
 __all__ = ["FACTS", "OWN_ROUTES", "SECRET_NAME", "Source", "read", "refs", "signing_secret"]
 
@@ -85,5 +86,5 @@ def _configured(way: dict[str, str], prefix: str) -> Scheme:
 
 def _how_to_choose(chosen: str) -> str:
     general = ", ".join(providers.GENERAL)
-    remedy = f"must say how this source signs: a name that `flask providers` lists, {general}, or your module:Class"
+    remedy = f"must say how this source signs: a name that `{PROGRAM} providers` lists, {general}, or your module:Class"
     return f"{remedy}. The nearest name is {near}" if (near := providers.nearest(chosen)) else remedy

@@ -19,7 +19,7 @@ from receiver import DoNotRetry
 from receiver.events import history
 from receiver.events.history import Subject
 from receiver.payloads import storable
-from receiver.words import counted
+from receiver.words import PROGRAM, counted
 
 MAX_ACCOUNT = 500  # A value of Stripe's metadata has at most this many characters.
 c = billing_decisions.c
@@ -143,7 +143,9 @@ def _revocable(db: Connection, object_id: str) -> tuple[Subject, str | None]:
     if isinstance(found, Invoice) and found.order_id:  # The order that made an invoice is what gives the access.
         found = links.find(db, found.order_id)
     if not isinstance(found, Record):
-        raise Refused(f"No grant, order, subscription or invoice has the id “{object_id}”. `flask access` lists them.")
+        raise Refused(
+            f"No grant, order, subscription or invoice has the id “{object_id}”. `{PROGRAM} access` lists them."
+        )
     if isinstance(found, Invoice) and found.subscription_id and not any(line.one_time for line in found.lines):
         raise Refused(f"The invoice {found.id} gives no access itself. Its subscription is {found.subscription_id}.")
     return Subject(found.kind, found.id), (links.locked(db, found.id) or found).account

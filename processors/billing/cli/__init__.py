@@ -1,8 +1,8 @@
 """Billing's commands."""
 
-from processors.billing.cli import access, backfill, decide, forget, link, reconcile
+from processors.billing.cli import access, backfill, decide, link, reconcile
 
 COMMANDS = (
     *(access.access, backfill.backfill, link.link, reconcile.reconcile),
-    *(decide.grant, decide.revoke, decide.block, decide.unflag, forget.forget),
+    *(decide.grant, decide.revoke, decide.block, decide.unflag, decide.forget),
 )

@@ -37,7 +37,7 @@ def access(account: str, at: datetime | None) -> None:
     if found.features:
         say(f"Features: {', '.join(found.features)}.")
     if found.blocked:
-        say(f"It was blocked on {summary.dated(found.blocked)}. `flask block --undo` lifts that.")
+        say(f"It was blocked on {summary.dated(found.blocked)}. `{PROGRAM} block --undo` lifts that.")
     if forgotten := found.decision("forget", account):
         say(f"Its person was forgotten on {summary.dated(forgotten)}.")
     if not (found.orders or found.subscriptions or found.invoices or found.disputes or found.grants):
@@ -96,7 +96,7 @@ def _explain(found: AccountSummary, purchase: Purchase) -> None:
     if purchase.account:
         say(f"  Its account is {purchase.account}, from the {purchase.account_source}.")
     else:
-        say(f"  It has no account. Give it one: flask link {purchase.id} ACCOUNT")
+        say(f"  It has no account. Give it one: {PROGRAM} link {purchase.id} ACCOUNT")
 
 
 def _effect(found: AccountSummary, dispute: Dispute) -> str:

@@ -41,4 +41,4 @@ def _report(opening: str, stored: int, missed: int) -> None:
     if stored > missed:
         say(f"{stored - missed} of them only bring state into line: their type was not watched yet, or they came thin.")
     if missed:
-        say(f"{missed} of them should have reached the endpoint. `flask doctor` checks it.")
+        say(f"{missed} of them should have reached the endpoint. `{PROGRAM} doctor` checks it.")

@@ -1,4 +1,4 @@
-"""`flask grant`, `revoke`, `block` and `unflag`."""
+"""`flask grant`, `revoke`, `block`, `unflag` and `forget`."""
 
 from collections.abc import Callable
 
@@ -9,8 +9,11 @@ from processors.billing import grants, sync
 from processors.billing.access import decisions, summary
 from processors.billing.access.grants import parse_end
 from processors.billing.cli.base import BY_COMMAND, NOTE, StripeCommand, say, typed
+from processors.billing.forget import person, sweep
 from processors.billing.ledger.snapshot import Touched
 from processors.billing.stripe.client import Api
+from processors.billing.telling.cause import Cause
+from receiver.database.engine import database
 
 
 @click.command(cls=StripeCommand)
@@ -48,6 +51,27 @@ def block(account: str, undo: bool, note: str | None) -> None:
 def unflag(account: str, note: str | None) -> None:
     """Stop the disputes known so far from flagging an account."""
     _carry_out(lambda db, touched: decisions.unflag(db, touched, account, note))
+
+
+@click.command(cls=StripeCommand)
+@click.argument("name", metavar="ACCOUNT", type=typed)
+@click.option("--yes", is_flag=True, help="Do not ask first.")
+@NOTE
+def forget(name: str, yes: bool, note: str | None) -> None:
+    """Erase, for good, the personal details of an account, a customer (cus_…) or a guest's order (cs_…)."""
+    with database().connect() as db:
+        found = person.find(db, name)
+    for title, lines in ((f"Forgetting {name} will erase:", found.to_erase()), ("This stays:", found.to_keep())):
+        say(title)
+        for line in lines:
+            say(f"  - {line}.")
+    if not yes:
+        click.confirm("This cannot be undone. Erase?", abort=True)
+    with sync.changing(Cause("An erasure", "silent")) as (db, touched):
+        person.forget(db, touched, name, note)
+    say("Searching every stored event and message. If this is interrupted, the worker finishes it.")
+    sweep.finish(name)
+    say(f"Erased the personal details of {name}.")
 
 
 def _carry_out(decide: Callable[[Connection, Touched], str], account: str | None = None) -> None:

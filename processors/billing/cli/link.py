@@ -18,7 +18,7 @@ from processors.billing.stripe.reader import Reader
 from processors.billing.telling.cause import Cause
 from receiver.cli.base import printable
 from receiver.database.engine import database
-from receiver.words import counted
+from receiver.words import PROGRAM, counted
 
 
 @click.command(cls=StripeCommand)
@@ -107,4 +107,4 @@ def _link_all(found: link_file.Links, cause: Cause, note: str | None) -> None:
     if found.without_account:
         say(f"Left out {counted(found.without_account, 'row')} with no account.")
     if unseen:
-        say(f"We have not seen {unseen} of them yet. `flask reconcile --orders --invoices` adopts those.")
+        say(f"We have not seen {unseen} of them yet. `{PROGRAM} reconcile --orders --invoices` adopts those.")

@@ -113,8 +113,8 @@ def _dispute(db: Connection, dispute: Dispute) -> Iterator[str]:
     if not dispute.flags_account:
         return
     if bought := dispute.order_id or dispute.subscription_id or dispute.invoice_id:
-        yield f"To end the access that it paid for: flask revoke {bought}"
-    yield f"To end all of the account's access: flask block {shlex.quote(dispute.account or 'ACCOUNT')}"
+        yield f"To end the access that it paid for: {PROGRAM} revoke {bought}"
+    yield f"To end all of the account's access: {PROGRAM} block {shlex.quote(dispute.account or 'ACCOUNT')}"
     name = dispute.account or dispute.customer_id
     if name and (page := receiver_settings.current().admin_link("account", name=name)):
         yield f"Or do it on the account's page: {page}"
