@@ -83,6 +83,7 @@ class Plugin:
     planners: Mapping[str, Callable[[Stored], Plan]] = field(default_factory=dict)  # The key is a source's name.
     # Events may wait for these, by raising `errors.Postponed`. Each name has a function that says if it is up.
     services: Mapping[str, Callable[[], bool]] = field(default_factory=dict)
+    after_processors: Callable[[Connection], None] = lambda db: None  # This runs in their transaction.
     periodic_tasks: Sequence[PeriodicTask] = ()
     blueprints: Sequence[Blueprint] = ()
     commands: Sequence[click.Command] = ()

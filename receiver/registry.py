@@ -161,4 +161,16 @@ def _run(processor: Registration, event: Event, db: Connection | Session) -> Non
 
 
 async def _awaited(result: Awaitable[object]) -> None:
-    await result
+    earlier = asyncio.all_tasks()
+    try:
+        await result
+    except BaseException as error:
+        # What a failed attempt has started would otherwise go on inside later events.
+        started = asyncio.all_tasks() - earlier
+        for task in started:
+            task.cancel()
+        await asyncio.gather(*started, return_exceptions=True)
+        # A TaskGroup wraps its tasks' errors, which would hide a RetryLater or a DoNotRetry.
+        if isinstance(error, ExceptionGroup) and len({type(each) for each in error.exceptions}) == 1:
+            raise error.exceptions[0] from None
+        raise

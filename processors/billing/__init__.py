@@ -1,6 +1,6 @@
 """Stripe billing. `install` plugs it into the receiver. An owner's processor may import `set_grant` and `end_grant`."""
 
-from processors.billing import cli, dispatch, doctor, look_again, mail_templates, refresh, settings
+from processors.billing import cli, dispatch, doctor, grants, look_again, mail_templates, refresh, settings
 from processors.billing.forget import sweep
 from processors.billing.grants import end_grant, set_grant
 from processors.billing.stripe import backfill, client
@@ -18,6 +18,7 @@ def install() -> None:
         settings_readers=[settings.current, mail_templates.current],
         planners={"stripe": dispatch.plan},
         services={client.SERVICE: client.is_up},
+        after_processors=grants.tell_of_processors,
         periodic_tasks=[
             PeriodicTask(look_again.publish_policy, lambda: 60),
             PeriodicTask(look_again.look_again, lambda: 2),

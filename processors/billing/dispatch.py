@@ -18,10 +18,12 @@ from processors.billing.telling.cause import Cause, Voice
 from receiver import DoNotRetry, events, logs
 from receiver.events import EventId
 from receiver.events.attempts import Claim
+from receiver.events.tables import LOADED
 from receiver.payloads import Json, dig
 from receiver.plugins import Audience, Plan, Stored
 
 OBJECT_ID = re.compile(r"[\w-]{1,255}", re.ASCII)
+FROM_STRIPE = ("delivery", "backfill", LOADED)
 
 
 class NamesNoObject(DoNotRetry):
@@ -34,7 +36,7 @@ class LiveEventUnderTestKey(DoNotRetry):
 
 def plan(event: Stored) -> Plan:
     config, livemode = settings.current(), event.payload.get("livemode")
-    if event.origin in success_page.ORIGINS:
+    if event.origin not in FROM_STRIPE:  # We stored it ourselves, to ask something of a worker.
         return Plan(success_page.serve if event.type == success_page.TYPE else None, audience="nobody")
     if config.live and livemode is False:
         return Plan(audience="nobody", prepare=later.screen)

@@ -1,8 +1,10 @@
 """Sets and ends grants, for a processor, the API, a command and the dashboard. It looks up what is to be given."""
 
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from datetime import datetime
+from weakref import WeakKeyDictionary
 
 from sqlalchemy import Connection
 from sqlalchemy.orm import Session
@@ -20,8 +22,10 @@ from processors.billing.telling.cause import Cause
 from processors.billing.telling.tell import tell
 from receiver import times
 from receiver.events.history import Subject
+from receiver.jobs.attempt import SharedTransaction
 
 BY_PROCESSOR = Cause("A processor")
+_untold = WeakKeyDictionary[Connection, Touched]()  # Each attempt has a Connection of its own.
 
 
 def set_grant(
@@ -37,16 +41,20 @@ def set_grant(
     """Make or replace the grant with this id, in the processor's transaction. docs/access.md has the rules."""
     named = features if isinstance(features, str) else list(features)
     fields = {"account": account, "what": what, "features": named, "quantity": quantity, "until": until, "note": note}
-    connection, touched = _connection(db), Touched()
-    put(connection, touched, Api(), id, grants.checked_terms(fields))
-    tell(connection, touched, BY_PROCESSOR)
+    with _changing(db) as (connection, touched):
+        put(connection, touched, Api(), id, grants.checked_terms(fields))
 
 
 def end_grant(db: Connection | Session, id: str) -> None:
     """End the grant with this id, if there is one. A later `set_grant` brings it back."""
-    connection, touched = _connection(db), Touched()
-    grants.end(connection, touched, id)
-    tell(connection, touched, BY_PROCESSOR)
+    with _changing(db) as (connection, touched):
+        grants.end(connection, touched, id)
+
+
+def tell_of_processors(db: Connection) -> None:
+    """Tell once of all that an event's processors did, so that no state in between becomes a version."""
+    if touched := _untold.pop(db, None):
+        tell(db, touched, BY_PROCESSOR)
 
 
 def put(db: Connection, touched: Touched, api: Api, grant_id: str, terms: Terms) -> Product | None:
@@ -87,6 +95,10 @@ def _look_up(db: Connection, touched: Touched, api: Api, what: str) -> tuple[Pro
     return found
 
 
-def _connection(db: Connection | Session) -> Connection:
+@contextmanager
+def _changing(db: Connection | Session) -> Iterator[tuple[Connection, Touched]]:
     """A Session's own connection is inside its savepoint, so the grant shares the fate of the Session's work."""
-    return db.connection() if isinstance(db, Session) else db
+    connection = db.connection() if isinstance(db, Session) else db
+    yield connection, _untold.setdefault(connection, Touched())
+    if not isinstance(connection, SharedTransaction):
+        tell_of_processors(connection)

@@ -1,6 +1,7 @@
 """Looks at what is due with no event to bring it: a lapse, a changed product or setting, or a quiet change."""
 
 from collections.abc import Collection
+from contextlib import suppress
 
 from sqlalchemy import ColumnElement, Connection, Table, func, or_, select, true, union
 
@@ -23,6 +24,7 @@ from processors.billing.telling.tell import tell
 from processors.billing.telling.told import Due, Subject
 from receiver import queue
 from receiver.database.engine import database
+from receiver.errors import Postponed
 from receiver.events import EventId
 
 BATCH = 200  # One transaction locks at most this many holders or accounts.
@@ -32,12 +34,13 @@ OUR_TURN = select(func.pg_try_advisory_xact_lock(func.hashtextextended("billing 
 
 def look_again() -> None:
     """Every worker calls this, and one at a time does the work."""
-    while True:
-        with database().begin() as db:
-            if not (told.next_due(db, 1) and db.scalar(OUR_TURN) and (found := told.next_due(db, BATCH))):
-                return
-            facts = _look(db, *found)
-        queue.hurry(facts)
+    with suppress(Postponed):  # A lock is busy, and what is due stays due.
+        while True:
+            with database().begin() as db:
+                if not (told.next_due(db, 1) and db.scalar(OUR_TURN) and (found := told.next_due(db, BATCH))):
+                    return
+                facts = _look(db, *found)
+            queue.hurry(facts)
 
 
 def publish_policy() -> None:

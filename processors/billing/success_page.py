@@ -19,16 +19,13 @@ from receiver.events.tables import webhook_events
 from receiver.payloads import Json
 
 TYPE = "sync.now"
-# An event with one of these origins reaches none of the owner's processors. A web process that is still running during
-# a deploy stores the second.
-ORIGINS = ("sync", "link")
 FRESH = timedelta(days=1)  # A Checkout Session can be paid for this long after it was made.
 BRINGS = ("order.paid", "order.failed", "invoice.paid")
 
 
 def request(db: Connection, object_id: str) -> EventId:
     payload, refs = payloads.dumps({"data": {"object": {"id": object_id}}}), payloads.dumps([object_id])
-    event = NewEvent("stripe", f"sync_{uuid.uuid4().hex}", TYPE, payload, refs=refs, origin=ORIGINS[0])
+    event = NewEvent("stripe", f"sync_{uuid.uuid4().hex}", TYPE, payload, refs=refs, origin="sync")
     events.insert(db, [event])
     return event.pk
 

@@ -9,7 +9,7 @@ from receiver.admin import login, query
 from receiver.admin.events import named
 from receiver.database import reading
 from receiver.database.engine import database
-from receiver.events import history
+from receiver.events import actions, history
 from receiver.events.history import Subject
 from receiver.events.search import Filter, state_of, unchanged_since
 from receiver.payloads import storable
@@ -28,10 +28,10 @@ def retry() -> ResponseReturnValue:
         flash("Not queued: this event was pruned, so its body is gone.", "fail")
     elif event.processed_at:
         flash(f"Not queued: this event has been {state_of(event)} meanwhile.", "warn")
-    elif event.due_at:
+    elif event.running:
         flash("Not queued: an attempt is under way.", "warn")
     else:
-        flash("Not queued: this event has failed again meanwhile. Look at its error, then retry it.", "warn")
+        flash("Not queued: this event has been tried again meanwhile. Look at it, then retry it.", "warn")
     return redirect(url_for("events.show", source=event.provider, id=event.id), 303)
 
 
@@ -72,7 +72,7 @@ def discard_held() -> ResponseReturnValue:
 
 def _discard(wanted: Filter) -> int:
     _fail_if_locked()
-    keys = events.discard(wanted.where() & unchanged_since(query.shown_at()), request.form.get("note"))
+    keys = actions.discard(wanted.where() & unchanged_since(query.shown_at()), request.form.get("note"))
     for key in keys[: events.BATCH]:
         login.log_action("discarded", source=key.provider, id=key.id)
     return len(keys)
@@ -81,7 +81,7 @@ def _discard(wanted: Filter) -> int:
 def _requeue(wanted: Filter, force: bool = False) -> int:
     _fail_if_locked()
     where = wanted.where() & unchanged_since(query.shown_at())
-    keys = [key for batch in events.requeue(where, force, request.form.get("note"), named=True) for key in batch]
+    keys = [key for batch in actions.requeue(where, force, request.form.get("note"), named=True) for key in batch]
     queue.hurry(keys)
     for key in keys[: events.BATCH]:
         login.log_action("requeued", source=key.provider, id=key.id, force=force)

@@ -97,16 +97,14 @@ def login() -> ResponseReturnValue:
     if not forms.is_ours():
         return render_template("admin/login.html", problem="The form had expired, or cookies are off. Try again."), 400
     person = settings.current().people.get(request.form.get("name", "").strip().lower())
-    # Each person has a count of their own, so that a viewer's login does not forgive their guesses at an admin's.
-    if wait := throttle.take_guess(person.name if person else "?"):
+    is_right = guards.same_secret(request.form.get("password", "").strip(), person.password if person else "")
+    if wait := throttle.take_guess(bool(person) and is_right):
         logs.warning("login_throttled", client=throttle.client_address())
         problem = f"Too many wrong passwords. Try again in {times.span(wait)}."
         return render_template("admin/login.html", problem=problem), 429, {"Retry-After": str(wait)}
-    is_right = guards.same_secret(request.form.get("password", "").strip(), person.password if person else "")
     if not (person and is_right):
         logs.warning("login_failed", client=throttle.client_address())
         return render_template("admin/login.html", problem="That is not the password."), 401
-    throttle.forgive(person.name)
     sessions.begin(person)
     log_action("login")
     return _enter()

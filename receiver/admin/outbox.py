@@ -13,7 +13,7 @@ from receiver.events import history
 from receiver.outbox import actions, outgoing, rules, status, targets
 from receiver.outbox.outgoing import c
 from receiver.outbox.targets import Target
-from receiver.words import counted
+from receiver.words import PROGRAM, counted
 
 blueprint = login.section("outbox", __name__)
 MOST_LISTED = 50  # Processors can call any number of hosts.
@@ -91,8 +91,12 @@ def pause() -> ResponseReturnValue:
 def resume() -> ResponseReturnValue:
     with database().begin() as db:
         changed = actions.resume(db, target := _target())
+        is_still_paused = targets.is_paused(db, target)
     login.log_action("destination_resumed", target=target.name)
-    flash(f"Resumed {rules.name(target)}." if changed else f"{rules.name(target)} was not paused.", "ok")
+    if is_still_paused:
+        flash(f"{rules.name(target)} is held because everything is. `{PROGRAM} outbox --resume '*'` ends that.", "warn")
+    else:
+        flash(f"Resumed {rules.name(target)}." if changed else f"{rules.name(target)} was not paused.", "ok")
     return _back()
 
 

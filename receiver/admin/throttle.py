@@ -6,6 +6,7 @@ Each web process counts for itself, so the limit holds, and the person on call g
 import functools
 import ipaddress
 import math
+import threading
 import time
 
 from flask import request
@@ -18,6 +19,7 @@ from receiver import settings
 
 LIMIT = RateLimitItemPerMinute(10, 5)
 BUCKETS = 4096  # Clients share this many counters, so that strangers cannot fill the memory.
+_one_at_a_time = threading.Lock()
 
 
 def client_address() -> str:
@@ -27,15 +29,13 @@ def client_address() -> str:
     return str(environ.get("REMOTE_ADDR", ""))[:64]
 
 
-def take_guess(name: str) -> int:
-    """Return the seconds to wait, or 0. A guess is counted before it is checked, so parallel ones gain nothing."""
-    if _limiter().hit(LIMIT, _bucket(), name):
+def take_guess(is_right: bool) -> int:
+    """Count a wrong guess. Return 0, or the seconds for which no guess may be answered, not even a right one."""
+    with _one_at_a_time:  # Parallel guesses then gain nothing.
+        is_allowed = (_limiter().test if is_right else _limiter().hit)(LIMIT, _bucket())
+    if is_allowed:
         return 0
-    return max(math.ceil(_limiter().get_window_stats(LIMIT, _bucket(), name).reset_time - time.time()), 1)
-
-
-def forgive(name: str) -> None:
-    _limiter().clear(LIMIT, _bucket(), name)
+    return max(math.ceil(_limiter().get_window_stats(LIMIT, _bucket()).reset_time - time.time()), 1)
 
 
 @functools.cache

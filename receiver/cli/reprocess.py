@@ -6,11 +6,11 @@ from datetime import datetime
 import click
 from sqlalchemy import ColumnElement, Connection, case, func, select
 
-from receiver import events, logs, queue, sources
+from receiver import logs, queue, sources
 from receiver.cli.base import Command, When, printable
 from receiver.database.engine import database
-from receiver.events import c
-from receiver.events.search import DISCARDED, HELD, STATES, Filter
+from receiver.events import actions, c
+from receiver.events.search import DISCARDABLE, DISCARDED, HELD, Filter
 from receiver.words import counted
 
 READY = "ready"
@@ -54,13 +54,13 @@ def reprocess(
         _mention_dead_facts(where)
         where &= c.provider != sources.FACTS  # Running a billing fact again could ship an order twice.
     named = bool(ids or held)
-    obstacle = case(*((condition, why) for why, condition in events.obstacles(force, named).items()), else_=READY)
+    obstacle = case(*((condition, why) for why, condition in actions.obstacles(force, named).items()), else_=READY)
     counts = _count_by_obstacle(where, ids, obstacle)
 
     if dry_run:
         _list(where & (obstacle == READY), counts[READY])
     else:
-        keys = [key for batch in events.requeue(where, force, note, named) for key in batch]
+        keys = [key for batch in actions.requeue(where, force, note, named) for key in batch]
         queue.hurry(keys)
         for key in keys[: queue.FEW]:
             logs.info("requeued", source=key.provider, id=key.id, by="reprocess", force=force)
@@ -109,7 +109,7 @@ def _mention_dead_facts(where: ColumnElement[bool]) -> None:
 @click.option("--source", help="Only this source's events.")
 @click.option("--note", help="Why, for the history.")
 def discard(ids: tuple[str, ...], held: bool, source: str | None, note: str | None) -> None:
-    """Close held or dead events without running them. `reprocess --force ID` can still run one."""
+    """Close held, dead, retrying or waiting events without running them. `reprocess --force ID` can still run one."""
     if not (ids or held):
         raise click.UsageError("Say which events: give ids, or --held.")
     where = Filter(source, ids=ids).where()
@@ -118,10 +118,10 @@ def discard(ids: tuple[str, ...], held: bool, source: str | None, note: str | No
     if ids:
         with database().connect() as db:
             _check_ids(db, where, ids)
-            if others := db.scalars(select(c.id).where(where, ~STATES["dead"], ~DISCARDED).order_by(c.id)).all():
-                problem = f"Only a held or dead event can be discarded, and not {printable(', '.join(others))}."
+            if others := db.scalars(select(c.id).where(where, ~DISCARDABLE, ~DISCARDED).order_by(c.id)).all():
+                problem = f"Only an event that is stuck can be discarded, and not {printable(', '.join(others))}."
                 raise click.ClickException(f"{problem} Nothing was changed.")
-    keys = events.discard(where, note)
+    keys = actions.discard(where, note)
     for key in keys:
         logs.info("discarded", source=key.provider, id=key.id, by="discard")
     click.echo(f"Discarded {counted(len(keys), 'event')}.")

@@ -1,16 +1,11 @@
-"""Stores events, and gives stored ones new attempts."""
+"""Stores events."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, case, func, null, select, tuple_, update
+from sqlalchemy import ColumnElement, Connection, func, select, tuple_
 
-from receiver.database.engine import database
-from receiver.database.reading import Record
-from receiver.events import history
-from receiver.events.search import DISCARDED, DISCARDED_KIND, HELD, RUNNING, STATES
-from receiver.events.tables import NUMBERS, webhook_events
-from receiver.words import counted
+from receiver.events.tables import webhook_events
 
 BATCH = 1000  # rows in one transaction of a bulk change, so that it holds no lock for long
 c = webhook_events.c
@@ -78,65 +73,6 @@ def add_refs(db: Connection, key: EventId, ids: set[str]) -> None:
     change = """UPDATE webhook_events SET refs = (coalesce(refs, '[]') - %(ids)s::text[]) || to_jsonb(%(ids)s::text[])
                 WHERE id = %(id)s AND provider = %(provider)s AND NOT coalesce(refs ?& %(ids)s::text[], false)"""
     db.exec_driver_sql(change, key._asdict() | {"ids": sorted(ids)})
-
-
-def obstacles(force: bool, named: bool = False) -> dict[str, ColumnElement[bool]]:
-    """What keeps an event from being given new attempts. `named` says that a person chose these very events."""
-    found: dict[str, ColumnElement[bool]] = {
-        "pruned": c.pruned_at.is_not(None),
-        "running": RUNNING,
-    }
-    if not named:
-        found["held"] = HELD
-    if not (named and force):
-        found["discarded"] = DISCARDED
-    return found if force else found | {"processed": c.processed_at.is_not(None) & c.handled}
-
-
-def requeue(
-    where: ColumnElement[bool], force: bool = False, note: str | None = None, named: bool = False
-) -> Iterator[list[EventId]]:
-    """Give five new attempts to the events that match and have no obstacle, and yield each batch as it commits."""
-    allowed = [~obstacle for obstacle in obstacles(force, named).values()]
-    fresh: dict[str, Any] = {"due_at": func.now(), "processed_at": None, "started_at": None, "attempts": 0}
-    # One that is still retrying keeps its place in its line. Any other joins the end, in the order of `keys`.
-    fresh |= {"reported": True, "key": case((c.due_at.is_not(None), c.key))}
-    fresh["forced_at"] = func.now() if force else c.forced_at
-    fresh["earlier_runs"] = history.WITH_THIS_RUN
-    # The events are listed before any is changed, or one that a worker finishes meanwhile would match a second time.
-    with database().connect() as db:
-        keys = db.execute(select(c.id, c.provider).where(where, *allowed).order_by(c.received_at, c.number)).all()
-    for start in range(0, len(keys), BATCH):
-        chosen = select(c.id, c.provider).where(among(keys[start : start + BATCH]), where, *allowed)
-        locked = chosen.order_by(c.received_at, c.number).with_for_update(skip_locked=True).subquery()
-        new = select(locked, NUMBERS.next_value().label("number")).subquery().c
-        change = update(webhook_events).where(c.id == new.id, c.provider == new.provider)
-        change = change.values(number=case((c.due_at.is_not(None), c.number), else_=new.number))
-        with database().begin() as db:
-            rows = db.execute(change.values(fresh).returning(c.provider, c.id, c.error_kind)).all()
-            if batch := [EventId(row.provider, row.id) for row in rows]:
-                summary = f"Ran {_described(rows)} again" if force else f"Retried {_described(rows)}"
-                history.record(db, "retry", summary, (history.event(*key) for key in batch), note)
-        yield batch
-
-
-def discard(where: ColumnElement[bool], note: str | None = None) -> list[EventId]:
-    """Close the held and dead events that match, without running them. Their ids and bodies still deduplicate."""
-    closed = {"processed_at": func.now(), "handled": True, "error_kind": DISCARDED_KIND, "reported": True}
-    with database().begin() as db:
-        change = update(webhook_events).where(where, STATES["dead"]).values(closed)
-        rows = db.execute(change.returning(c.provider, c.id, null().label("error_kind"))).all()
-        if keys := [EventId(row.provider, row.id) for row in rows]:
-            summary = f"Discarded {_described(rows)}"
-            history.record(db, "discard", summary, (history.event(*key) for key in keys), note)
-    return keys
-
-
-def _described(rows: Sequence[Record]) -> str:
-    """Say for the history what the events were, such as `2 events from github (KeyError at hooks.py:7)`."""
-    sources, errors = sorted({row.provider for row in rows}), sorted({row.error_kind for row in rows} - {None})
-    named = [*errors[:3], *([f"{len(errors) - 3} more"] if errors[3:] else [])]
-    return f"{counted(len(rows), 'event')} from {', '.join(sources)}" + (f" ({'; '.join(named)})" if named else "")
 
 
 def among(keys: Sequence[Any]) -> ColumnElement[bool]:

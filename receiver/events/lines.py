@@ -102,10 +102,15 @@ def waited_for(message: str) -> str | None:
     return found and found[1]
 
 
-def leave(db: Connection, claim: Claim, key: str | None) -> None:
+def lock(db: Connection, source: str, key: str | None) -> None:
+    if key:
+        on_driver(db, LOCK, {"provider": source, "key": key})
+
+
+def leave(db: Connection, event: EventId, key: str | None) -> None:
     """Make the next event of the line due. Call this in the transaction that ends the event."""
     if key not in (None, NO_KEY, BROKEN_KEY):
-        on_driver(db, WAKE, {**claim.pk._asdict(), "key": key})
+        on_driver(db, WAKE, {**event._asdict(), "key": key})
 
 
 def _stored_key(event: registry.Event) -> str:

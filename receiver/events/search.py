@@ -26,6 +26,7 @@ STATES: dict[str, ColumnElement[bool]] = {
 HELD_KIND, DISCARDED_KIND = "held", "discarded"
 HELD = STATES["dead"] & c.error_kind.is_not_distinct_from(HELD_KIND)
 DISCARDED = STATES["processed"] & c.error_kind.is_not(None) & (c.error_kind == DISCARDED_KIND)
+DISCARDABLE = STATES["dead"] | (~RUNNING & (STATES["retrying"] | (c.due_at.is_not(None) & c.waiting_for.is_not(None))))
 FILTERS = STATES | {"held": HELD, "discarded": DISCARDED}
 state = case(*((condition, name) for name, condition in STATES.items())).label("state")
 error_kind = func.coalesce(c.error_kind, "unknown")
@@ -40,9 +41,9 @@ def state_of(event: Record) -> str:
 
 
 def unchanged_since(shown: datetime) -> ColumnElement[bool]:
-    """Match the events that were already as they are now when a page showed them, and those that are still due."""
+    """Match the events that were already as they are now when a page showed them."""
     failed_at = cast(c.failures[-1]["at"].astext, Time)
-    return c.due_at.is_not(None) | (func.greatest(c.received_at, failed_at, c.processed_at) <= shown)
+    return func.greatest(c.received_at, failed_at, c.postponed_at, c.processed_at) <= shown
 
 
 @dataclass(frozen=True)

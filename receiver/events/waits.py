@@ -9,11 +9,6 @@ from receiver.events import EventId
 
 # Leaving out what is due already keeps these queries cheap during an ordinary backlog.
 NOT_DUE = "waiting_for = :service AND due_at > now()"
-CHANGE = """
-    UPDATE webhook_events SET due_at = now() {change}
-    WHERE (id, provider) IN (SELECT id, provider FROM webhook_events WHERE {which} FOR UPDATE SKIP LOCKED)
-    RETURNING provider, id
-"""
 
 
 class Group(NamedTuple):
@@ -46,9 +41,13 @@ def count(db: Connection, service: str) -> int:
 
 def wake(db: Connection, service: str, limit: int | None = None) -> list[EventId]:
     """Make the waiting events due now: all of them, or so many at random."""
-    which = f"{NOT_DUE} AND started_at IS NULL ORDER BY random() LIMIT :limit"
-    rows = db.execute(text(CHANGE.format(change="", which=which)), {"service": service, "limit": limit})
-    return [EventId(*row) for row in rows]
+    change = f"""
+        UPDATE webhook_events SET due_at = now() WHERE (id, provider) IN (
+            SELECT id, provider FROM webhook_events WHERE {NOT_DUE} AND started_at IS NULL
+            ORDER BY random() LIMIT :limit FOR UPDATE SKIP LOCKED
+        ) RETURNING provider, id
+    """
+    return [EventId(*row) for row in db.execute(text(change), {"service": service, "limit": limit})]
 
 
 def note_success(db: Connection, service: str) -> None:

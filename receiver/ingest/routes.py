@@ -69,9 +69,7 @@ def _deliver(name: str, rejected_status: int) -> Response:
     response = Response(reply.body, reply.status, content_type=reply.content_type)
     if "handshake" in line:  # It may echo a stranger's text, which no browser must take for a page.
         response.headers["X-Content-Type-Options"] = "nosniff"
-    elif (
-        line["id"] and "HTTP_X_SHOW_EVENT_IDf" in http.environ
-    ):  # `{PROGRAM} send` cannot foresee a random or later id.
+    elif line["id"] and "HTTP_X_SHOW_EVENT_ID" in http.environ:  # `flask send` cannot foresee a random or later id.
         response.headers["X-Event-Id"] = quote(str(line["id"]), safe=":/")
     return response
 

@@ -21,7 +21,7 @@ from receiver import logs, settings
 from receiver.database import problems
 from receiver.database.engine import DATABASE_ERRORS
 from receiver.env import SettingsError
-from receiver.ingest import writer
+from receiver.ingest import courier, writer
 from receiver.ingest.identity import Arrival
 
 MOST_BYTES = 256 * 2**20
@@ -29,6 +29,7 @@ BLOCK = 4096  # A file takes at least this much of the disk.
 STORE_WITHIN = 60
 ABANDONED_AFTER = 600  # A file that is still unfinished after this many seconds is a killed process's.
 WAITING, UNFINISHED, SET_ASIDE = ".delivery", ".unfinished", ".unreadable"
+BAD_DATA = ("22", "23", "54")  # An error of one of these classes of SQLSTATE is the fault of the rows themselves.
 _lock = threading.Lock()
 _usage = (0.0, 0)  # This has when the folder was last measured, and its bytes with what we have added since.
 
@@ -57,7 +58,7 @@ def keep(arrivals: Sequence[Arrival]) -> bool:
         if not _reserve(own := folder(), len(data)):
             logs.error("spool_full", limit=MOST_BYTES)
             return False
-        _write(own / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}", data)
+        _write(own / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}-{arrivals[0].event.provider}", data)
     except (OSError, SettingsError) as error:
         logs.error("spool_failed", error=error)
         return False
@@ -90,10 +91,11 @@ def _store(file: Path) -> None:
         arrivals = msgspec.msgpack.decode(file.read_bytes(), type=list[Arrival])
         stored = writer.store(arrivals, time.monotonic() + STORE_WITHIN)
     except (msgspec.DecodeError, *DATABASE_ERRORS) as error:
-        if not isinstance(error, msgspec.DecodeError) and problems.explain(error).status == 503:
+        if not isinstance(error, msgspec.DecodeError) and not problems.sqlstate(error).startswith(BAD_DATA):
             raise
         # No later try can help, and it must not hold up the others.
         logs.error("spool_file_set_aside", file=file.rename(file.with_suffix(SET_ASIDE)), error=error)
+        courier.count(lambda tally: tally.lost.update([file.stem.rpartition("-")[2]]))
         return
     file.unlink()
     logs.info("stored_from_spool", source=arrivals[0].event.provider, id=stored[0].key.id, events=len(stored))

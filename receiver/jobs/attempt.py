@@ -160,6 +160,7 @@ def _run_processors(attempt: Attempt, processors: list[registry.Registration]) -
     with _step(attempt, is_last=True, sealed=True):
         for processor in processors:
             registry.call(processor, claim.as_event(), db)
+        plugins.installed.after_processors(db)
     return True
 
 
@@ -174,7 +175,7 @@ def _step(attempt: Attempt, is_last: bool, sealed: bool = False) -> Iterator[Non
 
 def _finish(attempt: Attempt, sealed: bool = False) -> None:
     attempts.finish(attempt.db, attempt.claim, attempt.handled, sealed)
-    lines.leave(attempt.db, attempt.claim, attempt.key)
+    lines.leave(attempt.db, attempt.claim.pk, attempt.key)
 
 
 def _postpone(attempt: Attempt, reason: errors.Postponed) -> Outcome:
@@ -201,7 +202,7 @@ def _fail(attempt: Attempt, failure: Failure, error: BaseException | None = None
         attempts.fail(db, claim, failure, wait)
         if wait is None:
             alerts.report_dead(db, claim, failure)
-            lines.leave(db, claim, attempt.key)
+            lines.leave(db, claim.pk, attempt.key)
     if wait is None:
         logs.error("dead", **_about(claim), error=error or failure.kind)
     else:

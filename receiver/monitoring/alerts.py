@@ -97,7 +97,8 @@ def look_for_rejections() -> None:
     counts = rejections.recent(hours=2)
     for source in settings.current().sources:
         reasons = rejected.reasons_of(source, counts)
-        if reasons.total() < rejected.THRESHOLD:
+        # A verified delivery shows that the secret is right now, so only what came after the last one counts.
+        if reasons.total() < rejected.THRESHOLD or rejections.in_a_row(source).total() < rejected.IN_A_ROW:
             continue
         lines = [f"{reasons.total()} requests were rejected in the last two hours.", rejected.cause(source, reasons)]
         if source == "payments":

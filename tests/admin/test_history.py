@@ -7,11 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from app import create_app
-from receiver import events
 from receiver.admin import sessions
 from receiver.database import reading
 from receiver.database.engine import database
-from receiver.events import history
+from receiver.events import actions, history
 from receiver.events.history import Subject
 from tests.harness.dashboard import listed, log_in
 
@@ -68,7 +67,7 @@ def test_a_double_click_waits_for_the_first_clicks_answer(local, admin, monkeypa
     id = local.script()
     local.work()
     form = next(form for form in admin("event", id=id).forms if form.get("button") == "Process again")
-    cookie, requeue, calls = local.client.get_cookie(sessions.COOKIE, path="/admin").value, events.requeue, []
+    cookie, requeue, calls = local.client.get_cookie(sessions.COOKIE, path="/admin").value, actions.requeue, []
 
     def slowly(*arguments, **options):
         calls.append(threading.Event().wait(0.4))
@@ -78,7 +77,7 @@ def test_a_double_click_waits_for_the_first_clicks_answer(local, admin, monkeypa
         client.set_cookie(sessions.COOKIE, cookie, path="/admin")
         return client.post(form["action"], data=form["fields"], follow_redirects=True).text
 
-    monkeypatch.setattr(events, "requeue", slowly)
+    monkeypatch.setattr(actions, "requeue", slowly)
     with ThreadPoolExecutor() as pool:
         answers = list(pool.map(click, [create_app().test_client() for _ in range(2)]))
     assert (len(calls), ["Queued for the worker" in answer for answer in answers]) == (1, [True, True])

@@ -53,5 +53,5 @@ def test_removing_a_person_or_changing_their_password_ends_their_sessions_alone(
 
 def test_a_viewers_own_login_does_not_forgive_their_guesses_at_an_admins(local):
     for _ in range(throttle.LIMIT.amount):
-        assert (enter("ann", "nobody").status, enter("bob").status) == (401, 200)
+        assert (enter("bob").status, enter("ann", "nobody").status) == (200, 401)
     assert enter("ann").status == 429

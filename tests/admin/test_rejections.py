@@ -2,7 +2,7 @@
 
 import pytest
 
-from receiver.monitoring import heartbeat, rejections
+from receiver.monitoring import alerts, heartbeat, rejections
 from tests.harness.dashboard import headline, log_in, log_in_over_http
 
 SETTINGS = {"GITHUB_WEBHOOK_SECRET": "a-secret", "MAX_BODY_BYTES": "2000"}
@@ -25,6 +25,15 @@ def test_rejections_turn_to_the_past_tense_once_a_delivery_succeeds(local, admin
     local.deliver("github", "push")
     assert headline(admin) == "All is well"
     assert "Requests to github were rejected 6 in the last day" in admin().text
+
+
+def test_a_stranger_raises_no_alert_about_a_secret_that_has_been_mended(local):
+    reject(local, 4)
+    local.deliver("github", "push")
+    for times, alerted in ((1, 0), (2, 1)):
+        reject(local, times)
+        alerts.look_for_rejections()
+        assert len(local.outbox("alert")) == alerted
 
 
 def test_a_new_source_is_named_from_its_first_rejection(local, admin):

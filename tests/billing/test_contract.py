@@ -9,6 +9,7 @@ import pytest
 from processors.billing import end_grant, look_again, set_grant
 from processors.billing.web import openapi
 from receiver import on, times
+from receiver.database.engine import database
 from receiver_dev.processes import ROOT
 from tests.harness.billing import UPDATED, ask, bought, facts, go_live, plan_price, subscribed
 
@@ -166,3 +167,37 @@ def test_the_replies_and_the_facts_are_as_the_document_says(local):
             check({}, described)
     for row in local.sql("SELECT raw_body FROM webhook_events WHERE provider = 'billing'"):
         check(fact := json.loads(bytes(row["raw_body"])), document["webhooks"][fact["type"]]["post"]["requestBody"])
+
+
+def test_a_dispute_with_no_account_is_told_to_all_that_it_flags(local):
+    first = bought(local, "ann")
+    bought(local, "bob", customer=first.customer, created=first.session["created"] + 1)
+    with local.stripe.ago(-5):
+        dispute = local.stripe.dispute(local.stripe.payment(first.customer, 500)[1])
+    local.happen("charge.dispute.created", dispute)
+    dispute["status"] = "won"
+    local.happen("charge.dispute.closed", dispute)
+    for account in ("ann", "bob"):
+        assert [each["flagged"] for each in facts(local, "access.changed", account)] == [False, True, False]
+
+
+def test_the_grants_of_one_event_are_told_together(local):
+    @on("payments", "upgraded")
+    def swap(event, db):
+        end_grant(db, event.payload["old"])
+        set_grant(db, event.payload["new"], "ann", features=["pro"])
+
+    for old, new in ("ab", "bc"):
+        local.processed(local.deliver("payments", "upgraded", {"old": old, "new": new}))
+    assert [each["features"] for each in facts(local, "access.changed")] == [["pro"], ["pro"]]
+
+
+def test_a_slow_processors_grant_and_a_products_change_do_not_hold_up_other_sales(local):
+    price = plan_price(local)
+    subscribed(local, "ann", prices=[price])
+    local.stripe[price["product"]]["name"] = "Renamed"
+    with database().begin() as slow:
+        set_grant(slow, "a", "bob", features=["pro"])
+        local.happen("product.updated", local.stripe[price["product"]])
+    local.work()
+    assert facts(local, "access.changed", "ann")[-1]["grants"][0]["product_name"] == "Renamed"

@@ -138,7 +138,8 @@ def test_an_earlier_address_a_guest_order_and_an_event_that_never_ran_go_too(loc
 
 def test_an_old_purchase_that_is_adopted_later_is_erased_but_a_new_customer_is_not(local):
     bought(local, "ann")
-    old = local.stripe.order("ann", customer=local.stripe.customer(email=EMAIL, name=NAME), created=1_700_000_000)
+    with local.stripe.ago(86400):
+        old = local.stripe.order("ann", customer=local.stripe.customer(email=EMAIL, name=NAME))
     local.flask("forget", "ann", "--yes")
     local.flask("reconcile", "--orders")
     assert local.access("ann") >= old.products and holding(local, *TRACES) == set()

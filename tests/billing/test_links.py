@@ -113,3 +113,10 @@ def test_stripes_export_of_customers_is_read_by_the_names_of_its_columns():
     with pytest.raises(link_file.BadFile, match="--account-column"):
         link_file.read(export)
     assert link_file.read(export, account_column="User_ID (metadata)") == ({"cus_1": "0042"}, 0, 1)
+
+
+def test_a_file_with_a_stripe_id_for_an_account_links_nothing(local, tmp_path):
+    customer = bought(local, None).customer["id"]
+    (file := tmp_path / "links.csv").write_text(f"id,account\n{customer},ann\ngcus_1,\ncus_other,{customer}\n")
+    assert "an id at Stripe" in local.flask("link", "--csv", str(file), fails=True)
+    assert not local.count("billing_links")

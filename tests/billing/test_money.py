@@ -76,12 +76,13 @@ def test_a_part_payment_and_a_renewal_that_waits_for_a_debit_are_stored(local):
 
 
 @pytest.mark.parametrize("denied", [set(), {"/v1/balance_transactions"}])
-def test_the_rest_of_a_partial_capture_is_no_refund(local, denied):
+@pytest.mark.parametrize("taken", [1000, 1500, 2000])
+def test_the_rest_of_a_partial_capture_is_no_refund(local, denied, taken):
     order, local.stripe.denied = bought(local, "ann", amount=3000, manual=True), denied
-    release = local.stripe.capture(order.intent, 1000, by_refund=True)
+    release = local.stripe.capture(order.intent, taken, by_refund=True)
     for told in (("refund.created", release), ("charge.refunded", order.charge), ("charge.captured", order.charge)):
         local.happen(*told)
-    assert (status(local, order), revenue(local), local.access("ann")) == ("paid", (1000, 1000), order.products)
+    assert (status(local, order), revenue(local), local.access("ann")) == ("paid", (taken, taken), order.products)
     assert (len(facts(local, "order.paid")), facts(local, "order.refunded")) == (1, [])
 
 
@@ -151,3 +152,20 @@ def test_purchases_with_features_and_no_account_alert_once_a_day(local):
         local.age_marks(seconds)
         alerts.look_for_unlinked(after=0)
     assert [each["title"] for each in staged(local, "alert")] == ["Purchases have no account"] * 2
+
+
+def test_without_the_permissions_a_refund_is_still_a_refund_and_cancels_no_earlier_credit(local):
+    local.stripe.denied = {"/v1/credit_notes", "/v1/balance_transactions"}
+    (invoice, _), order = billed(local), bought(local, "ann", amount=3000, manual=True)
+    local.stripe.pay(invoice), local.stripe.capture(order.intent, 1500)
+    local.happen("credit_note.created", local.stripe.credit(invoice, 400))
+    for paid, amount in ((invoice, 600), (order.charge, 1500)):
+        local.happen("refund.created", local.stripe.refund(paid, amount))
+    assert (local.row("billing_invoices", invoice["id"])["amount_credited"], local.access("ann")) == (400, set())
+
+
+def test_crediting_a_checkouts_invoice_in_full_ends_the_orders_access(local):
+    order = bought(local, "ann", invoiced=True)
+    local.happen("credit_note.created", local.stripe.credit(order.invoice))
+    assert facts(local, "access.changed")[-1]["products"] == []
+    assert "its invoice was credited in full" in local.flask("access", "ann")

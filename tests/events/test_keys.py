@@ -10,6 +10,7 @@ from receiver import RetryLater, on
 from receiver.events import lines
 from tests.harness import scripted
 from tests.harness.billing import COMPLETED, facts, post
+from tests.harness.dashboard import log_in
 
 SETTINGS = {"PAYMENTS_WEBHOOK_BATCH": "body:events", "STRIPE_FORWARD_URL": "{sink}/forward"}
 KEYED = """
@@ -123,3 +124,17 @@ def test_the_order_holds_across_workers_through_failures_and_kills(start_service
         lengths[line] += 1
     service.settled(90)
     assert (service.count("steps"), service.count("steps WHERE place <> before")) == (80, 0)
+
+
+@pytest.mark.parametrize("error", [RetryLater("429", after=3600), KeyError("bug")])
+def test_discarding_the_event_that_holds_a_line_up_lets_the_next_go(local, error):
+    @on("payments", "stuck", key=lambda event: "one")
+    def stuck(event, db):
+        if event.id == "head":
+            raise error
+
+    for id in ("head", "next"):
+        local.deliver("payments", "stuck", id=id)
+    local.work()
+    assert "Discarded" in log_in(local)("event", id="next").follow("Open that one").press("Discard").text
+    assert local.processed("next")["attempts"] == 1 and local.event("head")["error_kind"] == "discarded"

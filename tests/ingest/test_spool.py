@@ -1,8 +1,10 @@
 """A genuine delivery that Postgres cannot take waits on disk, and one that cannot be kept is told of."""
 
+import contextlib
 import os
 
 import pytest
+from sqlalchemy.exc import DBAPIError
 
 from receiver.env import SettingsError
 from receiver.errors import Refusal
@@ -69,6 +71,21 @@ def test_an_insert_that_did_commit_is_not_doubled_and_a_damaged_file_holds_up_no
     refused("woocommerce", {"id": 1}, commits=True), refused("woocommerce", {"id": 2})
     spool.store_waiting()
     assert local.count("webhook_events") == 2 and "could not be stored" in local.flask("doctor", fails=True)
+
+
+@pytest.mark.parametrize(("sqlstate", "is_lost"), [("42501", False), ("40P01", False), ("22023", True)])
+def test_only_an_error_in_the_rows_themselves_gives_a_file_up_and_that_alerts(local, refused, sqlstate, is_lost):
+    refused("woocommerce", {"id": 1})
+    local.sql(
+        f"""CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE SQLSTATE '{sqlstate}'; END $$;
+            CREATE TRIGGER fails BEFORE INSERT ON webhook_events EXECUTE FUNCTION fail()"""
+    )
+    with contextlib.suppress(DBAPIError):
+        spool.store_waiting()
+    local.sql("DROP TRIGGER fails ON webhook_events")
+    spool.store_waiting()
+    alerts.look_for_lost()
+    assert (local.count("webhook_events"), len(staged(local, "alert"))) == (not is_lost, is_lost)
 
 
 def test_each_database_has_a_folder_of_its_own_and_another_users_is_refused(local, monkeypatch):

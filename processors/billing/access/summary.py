@@ -119,7 +119,9 @@ class AccountSummary:
         if purchase.items and all(item.shippable for item in purchase.items):
             return "it is for physical goods"
         if isinstance(purchase, Order):
-            return ORDER_REASONS[purchase.status]
+            its = (each for each in self.invoices if each.id == purchase.invoice_id and each.amount_credited)
+            is_credited = any(each.is_given_back for each in its)
+            return "its invoice was credited in full" if is_credited else ORDER_REASONS[purchase.status]
         if purchase.status not in self.access_statuses:
             return f"it is {purchase.status}, and only these give access: {', '.join(self.access_statuses)}"
         if purchase.collection_paused and not self.access_while_collection_paused:

@@ -68,7 +68,7 @@ def forget(name: str, yes: bool, note: str | None) -> None:
     if not yes:
         click.confirm("This cannot be undone. Erase?", abort=True)
     with sync.changing(Cause("An erasure", "silent")) as (db, touched):
-        person.forget(db, touched, name, note)
+        person.forget(db, touched, name, note, seen=found.digest)
     say("Searching every stored event and message. If this is interrupted, the worker finishes it.")
     sweep.finish(name)
     say(f"Erased the personal details of {name}.")

@@ -93,6 +93,12 @@ def _fetch_if_unseen(object_id: str) -> Snapshot | None:
 
 
 def _link_all(found: link_file.Links, cause: Cause, note: str | None) -> None:
+    with database().connect() as db:  # Nothing is linked unless all can be.
+        for object_id, account in found.accounts.items():
+            if fetch.STRIPE_ID.fullmatch(account) and links.find(db, account):
+                raise click.ClickException(
+                    f"The account of {object_id} is {account}, an id at Stripe. Nothing was linked."
+                )
     unseen = 0
     for count, (object_id, account) in enumerate(found.accounts.items(), 1):
         with sync.changing(cause) as (db, touched):

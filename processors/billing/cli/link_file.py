@@ -11,11 +11,11 @@ from processors.billing.stripe.fetch import STRIPE_ID
 
 MAX_BYTES = 50 * 2**20
 MAX_TITLE_LINES = 20
-NOTHING = ("", "NULL", "\\N")  # An export of all users has one of these for a user who never paid.
+NOTHING = ("", "NULL", "null", "None", "\\N")  # An export of all users has one of these for a user who never paid.
 # A spreadsheet turns a long number into 1.23457E+15, and a column of numbers with gaps can become 42.0.
 # It also groups digits, as in 1,007, and leaves a formula such as ="0042" or an error such as #N/A in the file.
 MANGLED = re.compile(r"\d+([.,]\d+)?E\+\d+|\d+[.,]0+|\d{1,3}([,.'\u2019 \u00a0\u202f]\d{3})+([.,]\d+)?", re.IGNORECASE)
-FORMULA = re.compile(r"=.*|#(N/?A|NV|N/D|N/B|####*|[^\W\d][\w/ ¿¡]*[!?]|[¿¡].*)|Err:\d{3}|NaN|#ERROR", re.IGNORECASE)
+FORMULA = re.compile(r"=.*|N/A|#(NA|NV|\w/\w|####*|[^\W\d][\w/ ¿¡]*[!?]|[¿¡].*)|Err:\d{3}|NaN|#ERROR", re.IGNORECASE)
 CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 
 
@@ -42,7 +42,7 @@ def read(content: bytes, id_column: str = "id", account_column: str = "account")
     for line, object_id, account in _rows(text, id_column.strip().lower(), account_column.strip().lower()):
         if object_id in NOTHING:
             without_id += 1
-        elif account in NOTHING and STRIPE_ID.fullmatch(object_id):
+        elif account in NOTHING:
             without_account += 1
         elif problem := _problem(object_id, account, accounts.setdefault(object_id, account)):
             raise BadFile(f"Line {line}: {problem}")

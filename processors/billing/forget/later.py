@@ -41,7 +41,7 @@ def forgotten(
     def applies(id: str, account: str, decided_at: datetime) -> bool:
         if account:
             return id in named and named[id] < decided_at.replace(microsecond=0)
-        return id in wanted and not (bought_at and bought_at > decided_at)
+        return id in wanted and not (id.startswith("cus_") and bought_at and bought_at > decided_at)
 
     rows = db.execute(AMONG, {"ids": [*wanted, *named]}).all() if wanted or named else []
     rows = [row for row in rows if applies(row.id, row.account, row.decided_at)]
@@ -101,6 +101,8 @@ def erase_forgotten(db: Connection, snapshot: Snapshot, stored: Mapping[str, Row
     # A purchase can show that its customer is a forgotten person, so the customers come last.
     for row in sorted(rows, key=lambda each: each.kind == "customer"):
         if not (details := _of_row(db, row, snapshot)):
+            if _has_only_the_old_address(db, row, snapshot.answers[row.id]):
+                snapshot.rows[row.id] = row.from_row(asdict(row) | {"email": None})
             continue
         columns, before = asdict(row), asdict(stored[row.id]) if row.id in stored else None
         snapshot.rows[row.id] = row.from_row(
@@ -114,18 +116,38 @@ def erase_forgotten(db: Connection, snapshot: Snapshot, stored: Mapping[str, Row
 def _of_row(db: Connection, row: Owned, snapshot: Snapshot) -> Details | None:
     ids = {value for name in ID_COLUMNS if (value := getattr(row, name, None))}
     account, customer_id = row.named_account, getattr(row, "customer_id", None)
-    named = {account: row.created_at} if account and row.created_at else {}
-    purchase = _purchase_of(db, row, snapshot)
-    if not (details := forgotten(db, [*ids, customer_id], named, purchase.created_at if purchase else None)):
+    given_at = _details_given_at(db, _purchase_of(db, row, snapshot), snapshot)
+    named = {account: made_at} if account and (made_at := given_at or row.created_at) else {}
+    if not (details := forgotten(db, [*ids, customer_id], named, given_at)):
         return None
     if customer_id and customer_id not in details.ids and account and account in details.ids:
         ids |= _erase_customer(db, customer_id, account, snapshot)
     if new := frozenset(ids - details.ids):
         # Until now nothing showed that the events about this object, such as a dispute, are the person's.
-        remember(db, new, details.keys)
+        erased_at = db.scalar(select(func.max(c.decided_at)).where(c.action == "forget", c.id.in_(details.ids)))
+        remember(db, new, details.keys, at=erased_at)
         details |= Details(new)
         bodies.erase_events(db, bodies.events_about(new), details, wait=False)
     return details
+
+
+def _details_given_at(db: Connection, purchase: Row | None, snapshot: Snapshot) -> datetime | None:
+    """A buyer gives their details as they pay. A subscription without a Checkout only uses the customer's old ones."""
+    if isinstance(purchase, Order):
+        answer = snapshot.answers.get(purchase.id, {})
+        paid_at = _made_at(dig(answer, "payment_intent.latest_charge") or answer.get("latest_charge") or {})
+        return paid_at or purchase.received_at or purchase.created_at
+    if isinstance(purchase, Subscription):
+        has_checkout = purchase.session_id or (Subscription.get(db, purchase.id) or purchase).session_id
+        return purchase.created_at if has_checkout else None
+    return None
+
+
+def _has_only_the_old_address(db: Connection, row: Owned, answer: Json) -> bool:
+    """An order without a Checkout takes its customer's email address if the payment gives none."""
+    given = ("customer_details", "receipt_email", "latest_charge.billing_details.email")
+    is_borrowed = isinstance(row, Order) and not any(dig(answer, path) for path in given)
+    return is_borrowed and forgotten(db, [row.holder]) is not None
 
 
 def _purchase_of(db: Connection, row: Owned, snapshot: Snapshot) -> Row | None:
@@ -170,13 +192,16 @@ def _described(item: Json, details: Details) -> str | None:
 
 
 def remember(
-    db: Connection, ids: Iterable[str], keys: Iterable[str], account: str = "", note: str | None = None
+    db: Connection,
+    ids: Iterable[str],
+    keys: Iterable[str],
+    account: str = "",
+    note: str | None = None,
+    at: datetime | None = None,
 ) -> None:
     """Record that these are forgotten. An account is its own `account`, which tells it from a Stripe id."""
-    rows = [
-        {"action": "forget", "id": id, "account": account, "keys": sorted(keys), "note": note} for id in sorted(ids)
-    ]
-    if rows:
+    about = {"action": "forget", "account": account, "keys": sorted(keys), "note": note, "decided_at": at or func.now()}
+    if rows := [about | {"id": id} for id in sorted(ids)]:
         new = insert(billing_decisions).values(rows)
-        again = {"keys": new.excluded["keys"], "decided_at": func.now(), "note": new.excluded.note}
+        again = {"keys": new.excluded["keys"], "decided_at": new.excluded.decided_at, "note": new.excluded.note}
         db.execute(new.on_conflict_do_update(constraint=billing_decisions.primary_key, set_=again))

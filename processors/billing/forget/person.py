@@ -1,11 +1,12 @@
 """Finds what we hold of a person, says what forgetting them will erase, and erases it from billing's rows."""
 
+import hashlib
 import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, and_, func, select, union, update
+from sqlalchemy import ColumnElement, Connection, and_, func, select, tuple_, union, update
 
 from processors.billing import settings
 from processors.billing.access import decisions, summary
@@ -36,6 +37,11 @@ class Person:
     payers: list[str]  # These are other people, who paid for something of this account's.
     namesakes: list[str]  # These other accounts have one of the person's email addresses, and keep it.
 
+    @property
+    def digest(self) -> str:
+        """A form carries this, so that it erases nobody whom its page did not show."""
+        return hashlib.sha256(" ".join(sorted(row.id for row in self.rows)).encode()).hexdigest()
+
     def to_erase(self) -> Iterator[str]:
         if values := sorted(self.details.values, key=lambda value: ("@" not in value, value)):
             yield f"These details: {'; '.join(values)}"
@@ -50,7 +56,8 @@ class Person:
         yield "Mails to them, sent or not, the notes about them, and any mention of these details elsewhere"
 
     def to_keep(self) -> Iterator[str]:
-        yield "Amounts, access, ids and the account's own name"
+        yield "Amounts, access, ids, the names of products and the account's own name"
+        yield "Other sellers' events that have none of the details above, until they are pruned"
         yield "All that Stripe, your app, your logs and your backups hold. Delete the customer at Stripe too"
         if payers := ", ".join(self.payers):
             yield f"The name and address of {payers}, who paid for something of this account's"
@@ -157,13 +164,15 @@ def _shared(db: Connection, details: Details) -> tuple[frozenset[str], list[str]
     return frozenset(value for value, _ in rows), sorted({holder for value, holder in rows if "@" in value})
 
 
-def forget(db: Connection, touched: Touched, name: str, note: str | None = None) -> None:
+def forget(db: Connection, touched: Touched, name: str, note: str | None = None, seen: str | None = None) -> None:
     """Erase billing's rows and the notes, and store the request that `sweep` carries out for everything else.
 
     The cause must be silent. A subscription's metadata has not changed at Stripe, so the app must not hear that it has.
     """
     locks.holders(db, {row.holder for row in find(db, name).rows})
     person = find(db, name)  # A sync may have finished while we waited for its lock.
+    if seen not in (None, person.digest):
+        raise Refused(f"The purchases of {name} have changed meanwhile. Look at what would be erased now.")
     details = person.details
     note = details.text(decisions.checked_note(note) or "", theirs=True) or None
     for row in person.rows:
@@ -191,10 +200,13 @@ def _erase_notes(db: Connection, accounts: list[str], details: Details) -> None:
     grant, decision, entry = billing_grants.c, billing_decisions.c, webhook_history.c
     names = {*details.ids, *accounts, *db.scalars(select(grant.id).where(grant.account.in_(accounts)))}
     kinds = ("account", "customer", "order", "subscription", "invoice", "dispute", "grant")
+    # One action gives its note to each account that it changes, such as the one that a purchase has left.
+    version = billing_access_history.c
+    their_versions = select(version.at, version.note).where(version.account.in_(accounts)).correlate(None)
     for note, theirs in (
         (grant.note, grant.id.in_(names)),
         (decision.note, decision.id.in_(names) | decision.account.in_(names)),
         (entry.note, entry.subjects.overlap([f"{kind}:{name}" for name in names for kind in kinds])),
-        (billing_access_history.c.note, billing_access_history.c.account.in_(accounts)),
+        (version.note, tuple_(version.at, version.note).in_(their_versions)),
     ):
         db.execute(update(note.table).where(theirs, note.is_not(None)).values(note=ERASED))

@@ -40,10 +40,10 @@ def accounts(db: Connection, names: Iterable[str]) -> datetime:
 def outwait_old_catalogue(db: Connection) -> None:
     """Wait until each transaction has ended that may have judged a purchase by the products as they used to be.
 
-    Every sale queues behind this lock, so the savepoint gives it back at once.
+    Every sale queues behind this lock, so we wait only briefly, and the savepoint gives it back at once.
     """
     with db.begin_nested() as briefly:
-        db.exec_driver_sql(f"SELECT pg_advisory_xact_lock({CATALOGUE})")
+        _take(db, f"SELECT pg_advisory_xact_lock({CATALOGUE});", (), "the products", longest_wait=0.5)
         briefly.rollback()
 
 
@@ -53,8 +53,8 @@ def now(db: Connection) -> datetime:
     return time
 
 
-def _take(db: Connection, sql: str, names: Iterable[str], what: str) -> datetime:
-    values = {"ms": int(watchdog.may_wait(LONGEST_WAIT) * 1000), "keys": sorted({f"billing {each}" for each in names})}
+def _take(db: Connection, sql: str, names: Iterable[str], what: str, longest_wait: float = LONGEST_WAIT) -> datetime:
+    values = {"ms": int(watchdog.may_wait(longest_wait) * 1000), "keys": sorted({f"billing {each}" for each in names})}
     try:
         time: datetime = on_driver(db, f"{SETTINGS} {sql} SELECT clock_timestamp()", values).fetchall()[0][0]
     except OperationalError as error:

@@ -74,8 +74,9 @@ def _credited(reader: Reader, found: Json, amount_refunded: int) -> int:
     before: int = found.get("pre_payment_credit_notes_amount") or 0
     after: int = found.get("post_payment_credit_notes_amount") or 0
     notes = reader.api.if_allowed("credit_notes", invoice=found["id"]) if after else []
-    if notes is None:  # We then take the refunds to be the notes' own, which can only leave the customer more access.
-        return before + max(after - amount_refunded, 0)
+    if notes is None:  # We then take the refunds to be the notes' own, unless we saw the credit without them.
+        stored = Invoice.get(reader.db, found["id"])
+        return before + max(after - amount_refunded, stored.amount_credited - before if stored else 0, 0)
     refunds = [each for note in notes if note["status"] != "void" for each in note.get("refunds") or []]
     by_notes: int = sum(each["amount_refunded"] for each in refunds if each.get("refund"))
     return before + after - by_notes

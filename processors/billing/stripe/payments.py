@@ -145,8 +145,9 @@ def _refunds(reader: Reader, paid: Json, charge: Json, which: Json) -> list[Json
     if (booked := reader.api.if_allowed("refunds", expand=["data.balance_transaction"], **which)) is not None:
         category = "balance_transaction.reporting_category"
         return [each for each in booked if dig(each, category) != "partial_capture_reversal"]
-    # The key may not read the balance. More than was taken cannot be refunded, so then the oldest is the release.
-    return refunds[:-1] if convert.refunded(refunds) > captured else refunds
+    # The key may not read the balance. The oldest is then the release, unless a full refund needs it to add up.
+    is_refund = charge.get("refunded") and convert.refunded(refunds) <= captured
+    return refunds[:-1] if refunds[-1]["amount"] == released and not is_refund else refunds
 
 
 def _named_items(reader: Reader, intent: Json) -> list[Json]:

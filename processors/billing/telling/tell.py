@@ -4,12 +4,12 @@ from collections import defaultdict
 from dataclasses import replace
 from datetime import datetime
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select, union
 
 from processors.billing.access import body, versions
 from processors.billing.access.body import Access
 from processors.billing.ledger import locks
-from processors.billing.ledger.records import RECORDS, Record, Refund, Subscription, version_at
+from processors.billing.ledger.records import RECORDS, Dispute, Order, Record, Refund, Subscription, version_at
 from processors.billing.ledger.snapshot import Change, Notice, Touched
 from processors.billing.telling import alerts, facts, mails, rules, told
 from processors.billing.telling.cause import Cause
@@ -23,11 +23,21 @@ Entries = dict[Subject, Entry]
 def tell(db: Connection, touched: Touched, cause: Cause) -> list[EventId]:
     """Return the facts that wait to be processed. The caller must hold the locks of the rows' holders."""
     changed: Entries = {}
+    touched.accounts |= _sharing_a_dispute(db, touched)
     news = _of_records(db, touched, cause, changed) + _of_access(db, touched, cause, changed)
     told.save(db, changed)
     if cause.tells:
         alerts.of_drafts(db, touched, cause)
     return facts.store(db, news)
+
+
+def _sharing_a_dispute(db: Connection, touched: Touched) -> set[str]:
+    """A dispute with no account flags all that its customer has bought for, so they change with it."""
+    rows = (row for change in touched.changes.values() for row in (change.row, change.before))
+    if not (customers := {row.holder for row in rows if isinstance(row, Dispute) and not row.account}):
+        return set()
+    bought = (select(c.account).where(c.customer_id.in_(customers)) for c in (Order.table.c, Subscription.table.c))
+    return set(filter(None, db.scalars(union(*bought))))
 
 
 def _of_records(db: Connection, touched: Touched, cause: Cause, changed: Entries) -> list[Fact]:

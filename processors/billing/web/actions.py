@@ -103,7 +103,7 @@ def forget() -> ResponseReturnValue:
     def erase(db: Connection, touched: Touched) -> str:
         if _field("confirm") != name.strip():
             raise Refused(f"To confirm, type {name} in the field.")
-        person.forget(db, touched, name, _field("note"))
+        person.forget(db, touched, name, _field("note"), seen=_field("seen"))
         return f"{name} is forgotten."
 
     name = named()

@@ -162,7 +162,12 @@ VIEWS = """
     FROM (
         SELECT 'order' AS kind, id, account, customer_id, stripe_account, livemode, ours, items,
                NULL::timestamptz AS ends_at, NULL::text AS subscription_id
-        FROM billing_orders WHERE status IN ('paid', 'partially_refunded')
+        FROM billing_orders
+        WHERE status IN ('paid', 'partially_refunded') AND NOT EXISTS (
+            SELECT FROM billing_invoices its
+            WHERE its.id = billing_orders.invoice_id AND its.amount_credited > 0
+              AND its.amount_refunded + its.amount_credited >= its.amount_total OFFSET 0
+        )
         UNION ALL
         SELECT 'subscription', id, account, customer_id, stripe_account, livemode, ours, items, cancel_at, NULL
         FROM billing_subscriptions
