@@ -10,7 +10,8 @@ from receiver.events import EventId
 from receiver.ingest.threads import once_per_process
 from receiver.monitoring.rejections import Tally
 
-PAUSE = 0.025  # Ids gather for this many seconds between rounds.
+# Ids gather for this many seconds between rounds. In a rush the workers are sweeping anyway, so rounds can be rarer.
+PAUSE, PAUSE_IN_A_RUSH = 0.025, 0.2
 
 
 def enqueue(keys: Iterable[EventId]) -> None:
@@ -42,8 +43,9 @@ class Courier:
                     unsaved, self.tally = self.tally, Tally()
             else:
                 self.has_work.set()
+            keys = [self.keys.popleft() for _ in range(len(self.keys))]
             try:
-                queue.top_up([self.keys.popleft() for _ in range(len(self.keys))])
+                queue.top_up(keys)
                 unsaved.save()
                 healthy, unsaved = True, None
             except Exception as error:
@@ -51,7 +53,7 @@ class Courier:
                     logs.warning("redis_unavailable", error=error)
                 healthy = False
                 self.has_work.set()
-            time.sleep(PAUSE if healthy else 1)
+            time.sleep(1 if not healthy else PAUSE_IN_A_RUSH if len(keys) == queue.FEW else PAUSE)
 
 
 _courier = once_per_process(Courier)

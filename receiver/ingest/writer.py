@@ -23,7 +23,7 @@ from receiver.ingest.threads import once_per_process
 MOST_IN_A_GROUP = 64  # This many requests can share one insert.
 FEW_EVENTS = 100  # A longer batch counts as a large body, so that ordinary deliveries do not wait for it.
 # In a rush the writer pauses this many seconds between inserts, because ten rows cost much the same as two.
-GATHER = 0.01
+GATHER = 0.006
 PROGRAM_LIMIT_EXCEEDED = "54000"
 Waiter = tuple[Sequence[Arrival], Future[list[Stored]]]
 
