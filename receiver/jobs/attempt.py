@@ -70,7 +70,7 @@ def run(which: EventId | None) -> list[Outcome]:
             claim = attempts.claim(db, which, lease) if which else turns.claim(db, lease)
         if claim is None:
             return []
-        attempt, cause = Attempt(db, claim, claim.key), messages.cause.set(claim.pk)
+        attempt, cause = Attempt(db, claim, claim.key), messages.cause.set(claim)
         try:
             outcome = _make(attempt)
         except LeaseLost:

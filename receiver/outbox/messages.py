@@ -10,13 +10,14 @@ from sqlalchemy import ColumnElement, Connection, func, text, update
 
 from receiver import payloads
 from receiver.events import EventId
+from receiver.events.attempts import Claim
 from receiver.outbox.sending import IN_FLIGHT
 from receiver.outbox.tables import webhook_outbox
 from receiver.outbox.targets import Target
 from receiver.payloads import Json
 
 c = webhook_outbox.c
-cause: ContextVar[EventId | None] = ContextVar("cause", default=None)  # This is the event being processed.
+cause: ContextVar[Claim | None] = ContextVar("cause", default=None)  # This is the event being processed.
 
 
 class Forward(NamedTuple):
@@ -37,8 +38,7 @@ class Restarted(NamedTuple):
 
 STAGE = text("""
     INSERT INTO webhook_outbox (id, channel, target, message, body, provider, event_id, lane, due_at)
-    SELECT :id, :channel, :name, CAST(:message AS jsonb), :body, :provider, :event_id,
-           coalesce((SELECT event_type FROM webhook_events WHERE id = :event_id AND provider = :provider), ''), now()
+    SELECT :id, :channel, :name, CAST(:message AS jsonb), :body, :provider, :event_id, :lane, now()
     WHERE NOT EXISTS (SELECT FROM webhook_outbox WHERE id = :id)
     ON CONFLICT DO NOTHING
 """)
@@ -66,9 +66,9 @@ def digest(*parts: str) -> str:
 
 def stage(db: Connection, target: Target, key: str, message: Json, body: bytes | None = None) -> None:
     """Add a message, unless this target has had one with the same key."""
-    provider, event_id = cause.get() or (None, None)
+    provider, event_id, lane = (event.provider, event.id, event.type) if (event := cause.get()) else (None, None, "")
     row = {"id": digest(*target, key), "message": payloads.dumps(message), "body": body}
-    db.execute(STAGE, row | target._asdict() | {"provider": provider, "event_id": event_id})
+    db.execute(STAGE, row | target._asdict() | {"provider": provider, "event_id": event_id, "lane": lane})
 
 
 def stage_forwards(db: Connection, forwards: Sequence[Forward], again: bool = False) -> int:

@@ -32,7 +32,7 @@ class Version(NamedTuple):
 
 
 def add(db: Connection, bodies: Sequence[Access], at: datetime, cause: str, note: str | None) -> None:
-    source, event_id = messages.cause.get() or (None, None)
+    source, event_id = event.pk if (event := messages.cause.get()) else (None, None)
     why = {"at": at, "cause": cause, "event_source": source, "event_id": event_id, "note": note}
     rows = [
         {"account": each.account, "version": each.version, "body": body.for_history(each), **why} for each in bodies
