@@ -15,6 +15,7 @@ SUBSCRIBERS = f"""
     SELECT 'sub_' || n, 'user_' || n, 'cus_' || n, false, now(), 1, now(), 'active',
            replace('[{{{ITEM}}}]', 'prod_1', %s)::jsonb, '{{}}', '{{}}'
     FROM generate_series(%s, %s) n;
+    INSERT INTO billing_told (kind, id) SELECT 'access', account FROM billing_subscriptions ON CONFLICT DO NOTHING;
     ANALYZE
 """
 
@@ -61,9 +62,9 @@ def main(accounts: int, holders: int) -> None:
         for what, path in (("One account", "/api/access/user_777"), ("A page of 100", "/api/access")):
             small, large = median_ms(few, path), median_ms(many, path)
             click.echo(f"{what}: {large:.1f} ms with {accounts:,} accounts, {large / small:.2f} times that with 1,000")
-        began, last = time.monotonic(), cursors(many)[-1]
-        click.echo(f"The whole listing: {time.monotonic() - began:.1f} s")
-        ratio = median_ms(many, f"/api/access?after={last}") / median_ms(many, "/api/access")
+        began, pages = time.monotonic(), cursors(many)
+        click.echo(f"The whole listing: {len(pages)} pages in {time.monotonic() - began:.1f} s")
+        ratio = median_ms(many, f"/api/access?after={pages[-1]}") / median_ms(many, "/api/access")
         click.echo(f"A late page: {ratio:.2f} times the first")
         many.service.start("worker")
         seconds = change_product(many, product, holders)

@@ -119,8 +119,8 @@ def discard(ids: tuple[str, ...], held: bool, source: str | None, note: str | No
         with database().connect() as db:
             _check_ids(db, where, ids)
             if others := db.scalars(select(c.id).where(where, ~DISCARDABLE, ~DISCARDED).order_by(c.id)).all():
-                problem = f"Only an event that is stuck can be discarded, and not {printable(', '.join(others))}."
-                raise click.ClickException(f"{problem} Nothing was changed.")
+                rule = "Only a held, dead, retrying or waiting event can be discarded"
+                raise click.ClickException(f"{rule}, and not {printable(', '.join(others))}. Nothing was changed.")
     keys = actions.discard(where, note)
     for key in keys:
         logs.info("discarded", source=key.provider, id=key.id, by="discard")

@@ -163,8 +163,8 @@ def test_a_discarded_event_stays_closed_unless_it_is_forced_by_its_id(local):
 
 
 def test_discard_changes_nothing_if_one_of_its_ids_is_wrong(local):
-    held, waiting = hold(local), local.script()
-    assert "Only a held or dead event" in local.flask("discard", held, waiting, fails=True)
+    held, pending = hold(local), local.script()
+    assert f"can be discarded, and not {pending}" in local.flask("discard", held, pending, fails=True)
     assert "No stored event matches typo" in local.flask("discard", held, "typo", fails=True)
     assert "Say which events" in local.flask("discard", fails=True)
     assert local.event(held)["processed_at"] is None
