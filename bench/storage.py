@@ -38,6 +38,5 @@ def _work(parts: Rig, events: list[Json]) -> None:
 
 
 def _sizes(parts: Rig) -> Counter[str]:
-    parts.service.sql("TRUNCATE billing_fetches")  # The worker deletes these answers when they are an hour old.
     parts.service.sql("VACUUM FULL")
     return Counter({row["relname"]: row["bytes"] for row in parts.service.sql(SIZES)})
