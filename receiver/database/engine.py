@@ -70,7 +70,7 @@ def _replace_if_closed(connection: Any, *_: object) -> None:
 def autocommitting(db: Connection) -> Iterator[None]:
     """Let each statement commit by itself, in one round trip and not three. It must name its own isolation level.
 
-    With Postgres 1 ms away this speeds up the drain by 11%, as `bench.speed statements` measures.
+    `bin/bench speed statements` measures what this gains.
     """
     driver: Any = db.connection.dbapi_connection
     usual_level = driver.isolation_level
@@ -87,7 +87,7 @@ def autocommitting(db: Connection) -> Iterator[None]:
 def on_driver(db: Connection, sql: str, values: Mapping[str, object]) -> psycopg2.extensions.cursor:
     """Do as `db.exec_driver_sql` does, but build no SQLAlchemy result. It is for the statements that every event runs.
 
-    This speeds up the drain by 13%, as `bench.speed statements` measures.
+    `bin/bench speed statements` measures what this gains.
     """
     if not db.in_transaction():
         db.begin()
